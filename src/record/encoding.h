@@ -1,0 +1,16 @@
+/* encoding.h: a PostgreSQL server encoding to UTF-8. The server is never asked to convert: one byte with
+ * no UTF-8 form would fail a whole query, or the stream. One thread at a time. */
+#pragma once
+
+#include "base/error.h"
+#include "base/text.h"
+
+struct encoding;
+
+/* Takes PostgreSQL's name. Fails with ERROR_TABLE. */
+struct encoding *encoding_new(const char *name, struct error *error);
+void encoding_free(struct encoding *encoding);
+DEFINE_AUTO(struct encoding *, encoding_free)
+
+/* Adds the UTF-8 form of `value` to `out`. Returns false, having added nothing, if it has none. */
+bool encoding_to_utf8(struct encoding *encoding, struct slice value, struct text *out);
