@@ -1,0 +1,177 @@
+"""TCP proxies that fail on command, so that a test can have an outage of a server that others share."""
+
+import socket
+import threading
+import time
+from contextlib import suppress
+from typing import Callable, Iterator, Mapping
+
+from . import process
+from .kafka import Kafka
+from .process import HOST
+
+Chunks = Callable[[socket.socket], Iterator[bytes]]
+
+
+def _as_received(source: socket.socket) -> Iterator[bytes]:
+    return iter(lambda: source.recv(1 << 16), b"")
+
+
+def _hang_up(*sockets: socket.socket) -> None:
+    for each in sockets:
+        with suppress(OSError):
+            each.shutdown(socket.SHUT_RDWR)
+
+
+class _Link:
+    """One client's connection. Once silent, it passes nothing ever again, not even its end."""
+
+    def __init__(self, client: socket.socket, silent: bool) -> None:
+        self.client = client
+        self.server = socket.socket()
+        self.silent = silent
+        for each in (self.client, self.server):
+            each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+class Proxy(process.Resource):
+    """Listens on `port` and forwards to the port `target`, which may be changed at any time."""
+
+    def __init__(self, target: int, replies: Chunks = _as_received) -> None:
+        super().__init__()
+        self.target = target
+        self.port = self.reserve_port()
+        self.accepted = 0
+        self._replies = replies
+        self._lock = threading.Lock()
+        self._links: set[_Link] = set()
+        self._listener: socket.socket | None = None
+        self._flowing = threading.Event()
+        self._owned.callback(self._flowing.set)
+        self._owned.callback(self.refuse)
+        self.restore()
+
+    def cut(self) -> None:
+        """Ends the present connections. New ones work."""
+        with self._lock:
+            for link in self._links:
+                _hang_up(link.client, link.server)
+
+    def refuse(self) -> None:
+        """As a server that is down: ends the present connections and refuses new ones."""
+        if self._listener:
+            _hang_up(self._listener)
+            self._acceptor.join()
+            self._listener = None
+        self.cut()
+
+    def blackhole(self) -> None:
+        """As a vanished host: present and new connections stay open and silent, even after restore()."""
+        with self._lock:
+            self._silent = True
+            for link in self._links:
+                link.silent = True
+
+    def freeze(self) -> None:
+        """As a stopped process: everything waits, and goes on after restore()."""
+        self._flowing.clear()
+
+    def delay(self, seconds: float) -> None:
+        """Holds each reply back for this long."""
+        self._delay = seconds
+
+    def restore(self) -> None:
+        self._silent = False
+        self._delay = 0.0
+        self._flowing.set()
+        if not self._listener:
+            self._listener = socket.create_server((HOST, self.port))
+            self._acceptor = threading.Thread(target=self._accept, args=[self._listener], daemon=True)
+            self._acceptor.start()
+
+    def _accept(self, listener: socket.socket) -> None:
+        with listener, suppress(OSError):
+            while True:
+                client = listener.accept()[0]
+                with self._lock:
+                    link = _Link(client, self._silent)
+                    self._links.add(link)
+                    self.accepted += 1
+                threading.Thread(target=self._serve, args=[link], daemon=True).start()
+
+    def _serve(self, link: _Link) -> None:
+        with link.client, link.server:
+            if link.silent or link.server.connect_ex((HOST, self.target)) == 0:
+                replies = threading.Thread(target=self._pump, daemon=True,
+                                           args=[link, self._replies(link.server), link.client])
+                replies.start()
+                self._pump(link, _as_received(link.client), link.server)
+                replies.join()
+            with self._lock:
+                self._links.remove(link)
+
+    def _pump(self, link: _Link, chunks: Iterator[bytes], sink: socket.socket) -> None:
+        with suppress(OSError):
+            for chunk in chunks:
+                if sink is link.client and self._delay:
+                    time.sleep(self._delay)
+                self._flowing.wait()
+                if not link.silent:
+                    sink.sendall(chunk)
+        self._flowing.wait()
+        if not link.silent:
+            _hang_up(link.client, link.server)
+
+
+def _kafka_replies(detours: Mapping[int, int]) -> Chunks:
+    """Brokers tell clients where to find them. This puts the proxies' ports into those answers."""
+    def address(port: int) -> bytes:
+        return HOST.encode() + port.to_bytes(4, "big")
+
+    def replies(source: socket.socket) -> Iterator[bytes]:
+        with source.makefile("rb") as stream:
+            while size := stream.read(4):
+                reply = stream.read(int.from_bytes(size, "big"))
+                for port, detour in detours.items():
+                    reply = reply.replace(address(port), address(detour))
+                yield size + reply
+
+    return replies
+
+
+class KafkaProxy(process.Resource):
+    """A Proxy for each plain-text broker. A client that starts from `bootstrap` never gets around them."""
+
+    def __init__(self, kafka: Kafka) -> None:
+        super().__init__()
+        detours: dict[int, int] = {}
+        replies = _kafka_replies(detours)
+        self.brokers = [self._owned.enter_context(Proxy(port, replies)) for port in kafka.ports]
+        detours.update((proxy.target, proxy.port) for proxy in self.brokers)
+        self.bootstrap = ",".join(f"{HOST}:{proxy.port}" for proxy in self.brokers)
+
+    @property
+    def accepted(self) -> int:
+        return sum(proxy.accepted for proxy in self.brokers)
+
+    def _on_all(self, action: Callable[[Proxy], None]) -> None:
+        for proxy in self.brokers:
+            action(proxy)
+
+    def cut(self) -> None:
+        self._on_all(Proxy.cut)
+
+    def refuse(self) -> None:
+        self._on_all(Proxy.refuse)
+
+    def blackhole(self) -> None:
+        self._on_all(Proxy.blackhole)
+
+    def freeze(self) -> None:
+        self._on_all(Proxy.freeze)
+
+    def delay(self, seconds: float) -> None:
+        self._on_all(lambda proxy: proxy.delay(seconds))
+
+    def restore(self) -> None:
+        self._on_all(Proxy.restore)
