@@ -46,8 +46,9 @@ class Proxy(process.Resource):
         self._lock = threading.Lock()
         self._links: set[_Link] = set()
         self._listener: socket.socket | None = None
-        self._flowing = threading.Event()
-        self._owned.callback(self._flowing.set)
+        self._requests_flow = threading.Event()
+        self._replies_flow = threading.Event()
+        self._owned.callback(self._let_flow)
         self._owned.callback(self.refuse)
         self.restore()
 
@@ -74,7 +75,16 @@ class Proxy(process.Resource):
 
     def freeze(self) -> None:
         """As a stopped process: everything waits, and goes on after restore()."""
-        self._flowing.clear()
+        self._requests_flow.clear()
+        self.withhold_replies()
+
+    def withhold_replies(self) -> None:
+        """The server acts on requests, but the client hears of it only after restore()."""
+        self._replies_flow.clear()
+
+    def _let_flow(self) -> None:
+        self._requests_flow.set()
+        self._replies_flow.set()
 
     def delay(self, seconds: float) -> None:
         """Holds each reply back for this long."""
@@ -83,7 +93,7 @@ class Proxy(process.Resource):
     def restore(self) -> None:
         self._silent = False
         self._delay = 0.0
-        self._flowing.set()
+        self._let_flow()
         if not self._listener:
             self._listener = socket.create_server((HOST, self.port))
             self._acceptor = threading.Thread(target=self._accept, args=[self._listener], daemon=True)
@@ -111,14 +121,15 @@ class Proxy(process.Resource):
                 self._links.remove(link)
 
     def _pump(self, link: _Link, chunks: Iterator[bytes], sink: socket.socket) -> None:
+        flow = self._replies_flow if sink is link.client else self._requests_flow
         with suppress(OSError):
             for chunk in chunks:
                 if sink is link.client and self._delay:
                     time.sleep(self._delay)
-                self._flowing.wait()
+                flow.wait()
                 if not link.silent:
                     sink.sendall(chunk)
-        self._flowing.wait()
+        flow.wait()
         if not link.silent:
             _hang_up(link.client, link.server)
 
@@ -169,6 +180,9 @@ class KafkaProxy(process.Resource):
 
     def freeze(self) -> None:
         self._on_all(Proxy.freeze)
+
+    def withhold_replies(self) -> None:
+        self._on_all(Proxy.withhold_replies)
 
     def delay(self, seconds: float) -> None:
         self._on_all(lambda proxy: proxy.delay(seconds))

@@ -111,6 +111,13 @@ def relay(request, make_relay, kafka, database):
     return make_relay(config_for(kafka.bootstrap, database, source=source))
 
 
+@pytest.fixture(params=["mark", "delete"])
+def after_publish(request, relay):
+    """Runs the test once for each way in which `relay` can settle a row."""
+    relay.database["after_publish"] = request.param
+    return request.param
+
+
 @pytest.fixture
 def oracle(database, kafka, own):
     return own(Oracle(database, kafka))

@@ -1,0 +1,24 @@
+"""Memory is bounded in bytes, whatever the backlog."""
+
+import pytest
+
+from rig.relay import is_sanitized
+from rig.wait import stays
+
+
+@pytest.mark.mock
+@pytest.mark.parametrize("events, size, limit_mb", [(80_000, 900, 32), (600, 300_000, 64)])
+def test_a_backlog_is_not_loaded_while_kafka_is_down_or_afterwards(relay, database, kafka, oracle, source,
+                                                                   events, size, limit_mb):
+    if is_sanitized():
+        pytest.skip("a sanitizer's own memory swamps the daemon's")
+    relay.database["after_publish"] = "delete"
+    kafka.stop()
+    relay.launch()
+    oracle.write(200, each=events // 200, pad=size)
+    stays(lambda: relay.rss_mb(peak=True) <= limit_mb, f"at most {limit_mb} MB with Kafka down", seconds=2)
+    assert database.pending() == events
+    kafka.start()
+    # The mock broker keeps too little of this for the oracle.
+    database.wait_until_settled()
+    assert relay.rss_mb(peak=True) <= limit_mb

@@ -1,0 +1,74 @@
+"""The ways in which librdkafka's answers mislead."""
+
+import pytest
+from confluent_kafka import KafkaError
+
+from rig.oracle import Oracle
+from rig.wait import stays, wait_for
+
+
+@pytest.mark.mock
+@pytest.mark.parametrize("aggregates, each", [(20, 1), (1, 20), (10, 5)])
+def test_a_failed_first_batch_is_not_lost_or_passed_when_the_second_lands(relay, database, kafka, own,
+                                                                          aggregates, each):
+    """A broker takes any first sequence number from a producer that it does not know. Given the chance,
+    the second batch lands, and librdkafka then reports the first as delivered too."""
+    oracle = own(Oracle(database, kafka, partitions=1))
+    relay.config["workers"] = 1
+    relay.config["kafka"]["properties"] = ["batch.num.messages=1"]
+    relay.init()
+    oracle.write(aggregates, each)
+    kafka.push_replies((KafkaError.NOT_ENOUGH_REPLICAS, 200))
+    relay.start()
+    database.wait_until_settled()
+    oracle.check(timeout=0)
+
+
+@pytest.mark.mock
+def test_events_flow_on_after_errors_that_are_fatal_to_a_producer(relay, database, kafka, oracle):
+    relay.config["workers"] = 1
+    relay.launch()
+    for error in ("OUT_OF_ORDER_SEQUENCE_NUMBER", "UNKNOWN_PRODUCER_ID", "INVALID_PRODUCER_EPOCH",
+                  "CLUSTER_AUTHORIZATION_FAILED", "UNKNOWN"):
+        kafka.push_errors(getattr(KafkaError, error))
+        oracle.write(20)
+        database.wait_until_settled()
+        oracle.check(timeout=0)
+
+
+def test_a_full_producer_queue_only_slows_the_flow(relay, database, oracle):
+    relay.config["kafka"]["properties"] = ["queue.buffering.max.messages=10"]
+    relay.init()
+    oracle.write(25, each=40)
+    relay.start()
+    database.wait_until_settled()
+    assert oracle.check().duplicates == 0
+    assert not relay.log_lines("error:|warning:")
+
+
+@pytest.mark.parametrize("refuser", ["client", pytest.param("broker", marks=pytest.mark.apache)])
+def test_a_refused_event_stays_pending_is_named_and_is_not_overtaken(relay, database, kafka, own, source,
+                                                                     after_publish, refuser):
+    relay.config["kafka"]["properties"] = ["compression.type=none"]
+    if refuser == "client":
+        relay.config["kafka"]["properties"].append("message.max.bytes=20000")
+    topic_config = {"max.message.bytes": 20000} if refuser == "broker" else None
+    oracle = own(Oracle(database, kafka, config=topic_config))
+    relay.launch()
+    with database.transaction() as connection:
+        oracle.write(["bad", "good"], each=2, connection=connection)
+        oracle.write(["bad"], pad=30000, connection=connection)
+        oracle.write(["bad", "good"], each=2, connection=connection)
+    event = database.value("SELECT id::text FROM outbox WHERE length(payload->>'pad') > 0")
+
+    line = relay.wait_for_log(event)
+    assert oracle.topic in line
+    assert "xxxxxxxx" not in relay.log
+    relay.kill()
+    relay.start()
+    oracle.write(["bad", "good"])
+    wait_for(lambda: oracle.poll() and oracle.judge.highest("good") == 5, "the other aggregate's events")
+    stays(lambda: oracle.poll() == 7, "only the events before the refused one have arrived")
+    wait_for(lambda: database.pending() <= 4, "the published events to be settled")
+    assert database.sql("""SELECT aggregate_id, payload->'n' FROM outbox WHERE published_at IS NULL
+                           ORDER BY seq""") == [("bad", n) for n in (3, 4, 5, 6)]
