@@ -1,5 +1,6 @@
 """Child processes that die with their parent, and the ports and folders that they need."""
 
+import atexit
 import os
 import pwd
 import secrets
@@ -108,6 +109,8 @@ class Resource:
 
     def __init__(self) -> None:
         self._owned = ExitStack()
+        # For one whose constructor fails or is interrupted, so that no `with` ever gets it.
+        atexit.register(self._owned.close)
 
     def __enter__(self: R) -> R:
         return self
