@@ -9,6 +9,7 @@
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+#define UNUSED __attribute__((unused))
 
 /* `AUTO(table_free) struct table *table = ...` frees at the end of the scope. */
 #define AUTO(destructor) __attribute__((cleanup(destructor##_at)))
