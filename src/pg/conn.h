@@ -6,10 +6,11 @@
 #pragma once
 
 #include "base/error.h"
-#include "base/text.h"
+#include "pg/values.h"
 #include "settings/secret.h"
 
 #include <libpq-fe.h>
+#include <poll.h>
 #include <stdint.h>
 
 struct pg_conn;
@@ -17,7 +18,7 @@ struct pg_conn;
 enum pg_purpose {
     PG_RELAY,       /* plans stay on indexes, and statements and lock waits are short */
     PG_ADMIN,       /* the planner's defaults, and no time limit but `silence_ms` */
-    PG_REPLICATION, /* only pg_command() and the COPY functions; text is in the server's encoding */
+    PG_REPLICATION, /* only pg_command(), then COPY through pg_raw(); text is in the server's encoding */
 };
 
 struct pg_target {
@@ -33,7 +34,6 @@ struct pg_target {
 struct pg_conn *pg_connect(const struct pg_target *target, struct error *error);
 void pg_close(struct pg_conn *conn);
 DEFINE_AUTO(struct pg_conn *, pg_close)
-DEFINE_AUTO(PGresult *, PQclear)
 
 /* For libpq's accessors and PQgetCancel(), not for queries. */
 PGconn *pg_raw(struct pg_conn *conn);
@@ -61,22 +61,6 @@ bool pg_begin(struct pg_conn *conn, struct error *error);
 bool pg_commit(struct pg_conn *conn, struct error *error);
 void pg_rollback(struct pg_conn *conn);
 
-/* Of a text result: NULL for NULL, 0 for NULL, and false for NULL. */
-const char *pg_text(const PGresult *result, int row, int column);
-int64_t pg_integer(const PGresult *result, int row, int column);
-bool pg_boolean(const PGresult *result, int row, int column);
-
-/* Of any result. */
-struct slice pg_slice(const PGresult *result, int row, int column);
-
-/* For SQL text; the caller frees. */
-char *pg_quote_identifier(const char *name);
-char *pg_quote_literal(const char *value);
-
-/* A number as a text parameter, alive until the end of the enclosing block. */
-#define PG_NUMBER(value) pg_print_number((char[24]){0}, (value))
-const char *pg_print_number(char buffer[static 24], int64_t value);
-
 /* The general form. */
 struct pg_statement {
     const char *sql;
@@ -92,6 +76,28 @@ struct pg_statement {
     .values = (const char *[]){NULL, __VA_ARGS__} + 1
 
 PGresult *pg_run(struct pg_conn *conn, const struct pg_statement *statement, struct error *error);
+
+/* pg_run() in two steps, for several statements in one round trip and one transaction. */
+enum {
+    PG_MOST_STATEMENTS = 4
+};
+enum pg_progress {
+    PG_WAITING,
+    PG_DONE,
+    PG_FAILED
+};
+
+void pg_send(struct pg_conn *conn, const struct pg_statement *statements, size_t count);
+
+/* Never waits. With PG_DONE, the caller owns one result for each statement. */
+enum pg_progress pg_collect(struct pg_conn *conn, PGresult **results, struct error *error);
+bool pg_await(struct pg_conn *conn, PGresult **results, struct error *error);
+
+/* What to wait for before the next pg_collect(). */
+struct pollfd pg_pollfd(const struct pg_conn *conn);
+
+/* Fills `error` from libpq, or from `result` if there is one. Returns false. */
+bool pg_fail(struct pg_conn *conn, const PGresult *result, struct error *error);
 
 static inline bool pg_discard(PGresult *result) {
     bool succeeded = result != NULL;
