@@ -4,6 +4,8 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from itertools import chain
+from queue import SimpleQueue
 from typing import Callable, Iterator, Mapping
 
 from . import process
@@ -112,20 +114,39 @@ class Proxy(process.Resource):
     def _serve(self, link: _Link) -> None:
         with link.client, link.server:
             if link.silent or link.server.connect_ex((HOST, self.target)) == 0:
-                replies = threading.Thread(target=self._pump, daemon=True,
-                                           args=[link, self._replies(link.server), link.client])
+                chunks = self._delayed(self._replies(link.server))
+                replies = threading.Thread(target=self._pump, args=[link, chunks, link.client], daemon=True)
                 replies.start()
                 self._pump(link, _as_received(link.client), link.server)
                 replies.join()
             with self._lock:
                 self._links.remove(link)
 
+    def _delayed(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """Reads on while a chunk waits, as a long wire does: a delay must not limit the bandwidth."""
+        wire: SimpleQueue[tuple[float, bytes] | None] = SimpleQueue()
+
+        def feed(first: bytes) -> None:
+            with suppress(OSError):
+                for chunk in chain([first], chunks):
+                    wire.put((time.monotonic() + self._delay, chunk))
+            wire.put(None)
+
+        for chunk in chunks:
+            if self._delay:
+                threading.Thread(target=feed, args=[chunk], daemon=True).start()
+                break
+            yield chunk
+        else:
+            return
+        for due, chunk in iter(wire.get, None):
+            time.sleep(max(due - time.monotonic(), 0))
+            yield chunk
+
     def _pump(self, link: _Link, chunks: Iterator[bytes], sink: socket.socket) -> None:
         flow = self._replies_flow if sink is link.client else self._requests_flow
         with suppress(OSError):
             for chunk in chunks:
-                if sink is link.client and self._delay:
-                    time.sleep(self._delay)
                 flow.wait()
                 if not link.silent:
                     sink.sendall(chunk)
