@@ -24,9 +24,8 @@ from .wait import PATIENCE_S, wait_for
 QUICK_JVM = ("-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
 
 
-def classpath() -> str:
+def classpath(pom: Path = Path(__file__).with_name("pom.xml")) -> str:
     """Fetches the jars on first use, into the user's cache."""
-    pom = Path(__file__).with_name("pom.xml")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "outboxd")
     jars = cache / f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
     cache.mkdir(parents=True, exist_ok=True)
@@ -52,7 +51,7 @@ class RemoteKafka(Kafka):
         return AdminClient(client_settings(self.bootstrap))
 
     @staticmethod
-    def _finish(futures: Mapping[object, Future]) -> list:
+    def finish(futures: Mapping[object, Future]) -> list:
         return [future.result(PATIENCE_S) for future in futures.values()]
 
     def leaders(self, topic: str) -> dict[int, int]:
@@ -67,26 +66,26 @@ class RemoteKafka(Kafka):
     def create_topic(self, topic: str, partitions: int = 4, replication: int = 1,
                      config: Mapping[str, object] | None = None) -> None:
         settings = {name: str(value) for name, value in (config or {}).items()}
-        self._finish(self.admin.create_topics([NewTopic(topic, partitions, replication, config=settings)]))
+        self.finish(self.admin.create_topics([NewTopic(topic, partitions, replication, config=settings)]))
         self._wait_for_leaders(topic, partitions)
 
     def add_partitions(self, topic: str, total: int) -> None:
-        self._finish(self.admin.create_partitions([NewPartitions(topic, total)]))
+        self.finish(self.admin.create_partitions([NewPartitions(topic, total)]))
         self._wait_for_leaders(topic, total)
 
     def alter_topic(self, topic: str, config: Mapping[str, object]) -> None:
         """Replaces all of the topic's own settings."""
         settings = {name: str(value) for name, value in config.items()}
-        self._finish(self.admin.alter_configs([ConfigResource("topic", topic, set_config=settings)]))
+        self.finish(self.admin.alter_configs([ConfigResource("topic", topic, set_config=settings)]))
 
         def applied() -> bool:
-            [current] = self._finish(self.admin.describe_configs([ConfigResource("topic", topic)]))
+            [current] = self.finish(self.admin.describe_configs([ConfigResource("topic", topic)]))
             return all(current[name].value == value for name, value in settings.items())
 
         wait_for(applied, f"the new settings of {topic}")
 
     def delete_topic(self, topic: str) -> None:
-        self._finish(self.admin.delete_topics([topic]))
+        self.finish(self.admin.delete_topics([topic]))
         wait_for(lambda: not self.leaders(topic), f"{topic} to go")
 
 

@@ -131,6 +131,10 @@ class Postgres(process.Resource):
         return True
 
     @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    @property
     def running(self) -> bool:
         return self._child is not None and self._child.poll() is None
 
