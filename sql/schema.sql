@@ -20,6 +20,9 @@ CREATE TABLE outboxd.tables (
   table_name text NOT NULL,
   -- Rows before this one were left alone by --existing=skip.
   first_seq bigint NOT NULL DEFAULT '-9223372036854775808',
+  -- The file of the sequence that numbered them, and a hash of the last: they tell if numbers start again.
+  skipped_in oid,
+  last_skipped bigint,
   -- Set up for after_publish = "keep": the table does not say which rows are published.
   keeps boolean NOT NULL DEFAULT false,
   -- Polled since the stream last ran, so the slot may hold events that are published already.

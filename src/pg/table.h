@@ -11,6 +11,7 @@ struct table {
     char *table_name;
     char *qualified; /* quoted, for SQL */
     bool partitioned;
+    char *time_zone;    /* the database's own, in which applications write `timestamp` columns */
     struct shape shape; /* ROLE_SEQUENCE only if its definition makes it an order */
 
     uint32_t sequence_oid; /* the sequence that fills the order column, or 0 */
@@ -18,12 +19,16 @@ struct table {
     bool order_indexed;    /* a valid index serves `WHERE pending_sql ORDER BY order_sql` */
     char *pending_sql;     /* in parentheses; (true) where every row is pending */
     char *mark_sql;        /* the assignments that mark a row, or NULL */
+    char *marked_columns;  /* the columns that they set: quoted, with commas between; or NULL */
     char *created_sql;     /* a timestamptz, or NULL */
 
     /* From outboxd.tables; table_open() only. */
     int64_t id;
     int64_t first_seq; /* rows before it were there before outboxd, and are left alone */
 };
+
+/* Resolves the name and no more. If there is no such table, its `oid` is 0. */
+struct table *table_find(struct pg_conn *conn, const struct database_settings *database, struct error *error);
 
 /* Reads the catalog. Fails with ERROR_NEEDS_INIT if there is no such table, and with ERROR_TABLE, the
  * column's name and the fix if it cannot work. What `init` would add may be missing. */

@@ -23,6 +23,7 @@ struct column {
     enum column_kind kind;
     bool fixed_size;
     bool generated;
+    bool integer;
 };
 
 #define NO_COLUMN SIZE_MAX
