@@ -1,0 +1,1 @@
+"""The benchmarks. README.md beside this file gives the method."""
