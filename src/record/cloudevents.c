@@ -39,19 +39,20 @@ static bool has_form(const char *text, const char *form) {
 }
 
 struct slice cloudevents_time(struct slice timestamp, char buffer[static CLOUDEVENTS_TIME_SIZE]) {
-    static const char seconds[] = "9999-99-99 99:99:99";
+    static const char seconds[] = "9999-99-99T99:99:99";
 
     if (!timestamp.data || timestamp.size >= CLOUDEVENTS_TIME_SIZE)
         return (struct slice){0};
     *(char *)mempcpy(buffer, timestamp.data, timestamp.size) = '\0';
+    if (has_form(buffer, "9999-99-99 "))
+        buffer[strlen("9999-99-99")] = 'T';
     if (!has_form(buffer, seconds))
         return (struct slice){0};
-    buffer[strlen("9999-99-99")] = 'T';
 
     char *zone = buffer + strlen(seconds);
     zone += strspn(zone, ".0123456789");
     bool has_hours = has_form(zone, "+99") || has_form(zone, "-99");
-    if (strcmp(zone, "+00") == 0)
+    if (strcmp(zone, "+00") == 0 || strcmp(zone, "Z") == 0)
         memcpy(zone, "Z", sizeof "Z");
     else if (has_hours && zone[3] == '\0' && timestamp.size + 3 < CLOUDEVENTS_TIME_SIZE)
         memcpy(zone + 3, ":00", sizeof ":00");

@@ -27,11 +27,17 @@ struct members {
 
 DEFINE_AUTO(json_object *, json_object_put)
 
+static json_tokener *tokener_new(void) {
+    json_tokener *tokener = must(json_tokener_new_ex(DEEPEST));
+
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_ALLOW_TRAILING_CHARS);
+    return tokener;
+}
+
 struct members *members_new(void) {
     struct members *members = must_calloc(1, sizeof *members);
 
-    members->tokener = must(json_tokener_new_ex(DEEPEST));
-    json_tokener_set_flags(members->tokener, JSON_TOKENER_STRICT | JSON_TOKENER_ALLOW_TRAILING_CHARS);
+    members->tokener = tokener_new();
     return members;
 }
 
@@ -84,8 +90,12 @@ static bool read_value(struct members *members, struct slice *value) {
     json_tokener_reset(members->tokener);
     AUTO(json_object_put)
     json_object *parsed = json_tokener_parse_ex(members->tokener, members->at, (int)left);
-    if (json_tokener_get_error(members->tokener) != json_tokener_success)
+    if (json_tokener_get_error(members->tokener) != json_tokener_success) {
+        /* A reset keeps half of a surrogate pair, which would end up in the next event's header. */
+        json_tokener_free(members->tokener);
+        members->tokener = tokener_new();
         return false;
+    }
     *value = (struct slice){members->at, json_tokener_get_parse_end(members->tokener)};
     members->at += value->size;
     while (is_space(value->data[value->size - 1]))
