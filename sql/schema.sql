@@ -4,14 +4,13 @@ CREATE SCHEMA IF NOT EXISTS outboxd;
 CREATE TABLE outboxd.version (version integer NOT NULL);
 INSERT INTO outboxd.version VALUES (1);
 
--- Names an aggregate in one fixed-size value; its low six bits are the aggregate's shard. An event with
--- no aggregate id is an aggregate of its own. Two aggregates with one key would only share a hold.
-CREATE FUNCTION outboxd.aggregate_key(aggregate_type text, aggregate_id text, event_id text)
+-- Names an aggregate in one fixed-size value; its low six bits are the aggregate's shard. The arguments
+-- are printed values, as bytes. An event with no aggregate id is an aggregate of its own. Two aggregates
+-- with one key would only share a hold.
+CREATE FUNCTION outboxd.aggregate_key(aggregate_type bytea, aggregate_id bytea, event_id bytea)
 RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN pg_catalog.hashtextextended(
-  coalesce(aggregate_id, event_id, '') COLLATE "C",
-  CASE WHEN aggregate_id IS NULL THEN 0
-       ELSE pg_catalog.hashtextextended(coalesce(aggregate_type, '') COLLATE "C", 0) END);
+RETURN pg_catalog.hash_array_extended(
+  ARRAY[aggregate_type, aggregate_id, CASE WHEN aggregate_id IS NULL THEN event_id END], 0);
 
 -- The tables that `init` has made ready.
 CREATE TABLE outboxd.tables (
@@ -124,8 +123,11 @@ CREATE TABLE outboxd.streams (
   -- Inserts of the transactions that this snapshot sees, all before covered_until, are left to that.
   covered pg_snapshot,
   covered_until pg_lsn,
-  -- False once the application has been seen to delete a pending row.
-  rows_stay boolean NOT NULL DEFAULT true
+  -- False once an event has been seen that the table could not give again: a logical message, or a row
+  -- that the application deleted while it was pending.
+  table_tells boolean NOT NULL DEFAULT true,
+  -- False while events past the position may have been settled, so that their rows are missing anyway.
+  at_rest boolean NOT NULL DEFAULT true
 );
 
 -- Setting it writes a few bytes of WAL and leaves no dead row: the cheapest way to make a commit flush.

@@ -1,0 +1,209 @@
+#include "kafka/producer.h"
+
+#include "base/clock.h"
+#include "base/index.h"
+#include "base/log.h"
+#include "base/thread.h"
+
+enum {
+    LAST_REPORTS_MS = 250,
+    REPORTS_AT_ONCE = 256
+};
+
+struct topic_handle {
+    char *name;
+    rd_kafka_topic_t *topic;
+};
+
+struct producer {
+    rd_kafka_t *client;
+    rd_kafka_queue_t *events;
+    int bell;
+    struct index topics;
+    struct waves waves;
+    int64_t deadline_ms; /* NEVER until it is spent */
+    char complaint[256];
+};
+
+static void ring(rd_kafka_t *client, void *producer) {
+    (void)client;
+    bell_ring(((struct producer *)producer)->bell);
+}
+
+struct producer *producer_new(const struct kafka_settings *settings, const struct client_access *access,
+                              size_t batch_bytes, int bell, struct error *error) {
+    AUTO(free) char *batch_size = must_format("%zu", GREATER(batch_bytes, 1));
+    const char *pipelines = batch_bytes ? "true" : "false";
+    /* With these the broker takes a producer's batches only in sequence, and the library stops rather
+     * than skip one. It never gives up on an event by itself: that would be a gap. The readers' budgets
+     * bound the queue. */
+    const struct property fixed[] = {
+        {"acks", "all"},
+        {"enable.idempotence", pipelines},
+        {"enable.gapless.guarantee", pipelines},
+        {"message.timeout.ms", "0"},
+        {"batch.size", batch_size},
+        {"batch.num.messages", batch_bytes ? "100000" : "1"},
+        {"queue.buffering.max.messages", "10000000"},
+        {"allow.auto.create.topics", "false"},
+        {0},
+    };
+    rd_kafka_t *client = client_new(settings, access, fixed, error);
+
+    if (!client)
+        return NULL;
+    struct producer *producer = must_malloc(sizeof *producer);
+    *producer = (struct producer){
+        .client = client, .events = rd_kafka_queue_get_main(client), .bell = bell, .deadline_ms = NEVER};
+    TAILQ_INIT(&producer->waves);
+    rd_kafka_queue_cb_event_enable(producer->events, ring, producer);
+    return producer;
+}
+
+static void topic_handle_free(void *item) {
+    struct topic_handle *handle = item;
+
+    rd_kafka_topic_destroy(handle->topic);
+    free(handle->name);
+    free(handle);
+}
+
+static void end_wave(struct producer *producer, struct wave *wave, struct waves *ended) {
+    for (const struct parcel *parcel = wave->first; parcel->confirmed && ++wave->confirmed < wave->sent;)
+        parcel = parcel->next;
+    TAILQ_REMOVE(&producer->waves, wave, link);
+    TAILQ_INSERT_TAIL(ended, wave, link);
+}
+
+void producer_end_waves(struct producer *producer, struct waves *ended) {
+    while (!TAILQ_EMPTY(&producer->waves))
+        end_wave(producer, TAILQ_FIRST(&producer->waves), ended);
+}
+
+void producer_free(struct producer *producer) {
+    if (!producer)
+        return;
+    rd_kafka_queue_cb_event_enable(producer->events, NULL, NULL);
+    rd_kafka_queue_destroy(producer->events);
+    index_free(&producer->topics, topic_handle_free);
+    client_free(producer->client);
+    free(producer);
+}
+
+rd_kafka_t *producer_client(struct producer *producer) {
+    return producer->client;
+}
+
+/* Making the handle asks for the topic's metadata at once; producing by name would wait a second. */
+static rd_kafka_topic_t *find_topic(struct producer *producer, const char *name) {
+    struct topic_handle *handle = index_find(&producer->topics, name);
+
+    if (!handle) {
+        handle = must_malloc(sizeof *handle);
+        *handle =
+            (struct topic_handle){must_strdup(name), must(rd_kafka_topic_new(producer->client, name, NULL))};
+        index_add(&producer->topics, handle);
+    }
+    return handle->topic;
+}
+
+static rd_kafka_resp_err_t produce(struct producer *producer, rd_kafka_topic_t *topic, int32_t partition_id,
+                                   struct parcel *parcel) {
+    const struct record *record = &parcel->record;
+    rd_kafka_headers_t *headers = rd_kafka_headers_new(record->header_count);
+
+    for (const struct header *header = record->headers; header < record->headers + record->header_count;
+         header++)
+        rd_kafka_header_add(headers, header->name.data, (ssize_t)header->name.size, header->value.data,
+                            (ssize_t)header->value.size);
+    /* Copied, because a spent producer outlives the events that it never reported. */
+    rd_kafka_resp_err_t code = rd_kafka_producev(
+        producer->client, RD_KAFKA_V_RKT(topic), RD_KAFKA_V_PARTITION(partition_id),
+        RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY), RD_KAFKA_V_KEY(record->key.data, record->key.size),
+        RD_KAFKA_VTYPE_VALUE, record->value.data, record->value.size, RD_KAFKA_V_HEADERS(headers),
+        RD_KAFKA_V_OPAQUE(parcel), RD_KAFKA_V_END);
+    if (code != RD_KAFKA_RESP_ERR_NO_ERROR)
+        rd_kafka_headers_destroy(headers);
+    return code;
+}
+
+bool producer_send(struct producer *producer, struct wave *wave, size_t count) {
+    rd_kafka_topic_t *topic = find_topic(producer, wave->first->record.topic);
+    rd_kafka_resp_err_t code = RD_KAFKA_RESP_ERR_NO_ERROR;
+
+    for (struct parcel *parcel = wave->first;; parcel = parcel->next) {
+        parcel->wave = wave;
+        parcel->confirmed = false;
+        code = produce(producer, topic, wave->partition_id, parcel);
+        if (code != RD_KAFKA_RESP_ERR_NO_ERROR || ++wave->sent == count)
+            break;
+    }
+    if (wave->sent == 0) {
+        wave->code = code;
+        return false;
+    }
+    wave->unreported = wave->sent;
+    TAILQ_INSERT_TAIL(&producer->waves, wave, link);
+    return true;
+}
+
+static void take_report(struct producer *producer, const rd_kafka_message_t *report, int64_t now_ms,
+                        struct waves *ended) {
+    struct parcel *parcel = report->_private;
+    struct wave *wave = parcel->wave;
+
+    /* When a later batch lands, the library reports the earlier ones as delivered, with no offset. A broker
+     * that did not know this producer yet may have taken the later one alone. */
+    parcel->confirmed = report->err == RD_KAFKA_RESP_ERR_NO_ERROR && report->offset >= 0;
+    if (parcel->confirmed)
+        wave->heard_ms = now_ms;
+    /* The broker's own word says more than the purge that follows it. */
+    if (report->err != RD_KAFKA_RESP_ERR_NO_ERROR && wave->code <= RD_KAFKA_RESP_ERR_NO_ERROR)
+        wave->code = report->err;
+    if (--wave->unreported == 0)
+        end_wave(producer, wave, ended);
+}
+
+static void take_event(struct producer *producer, rd_kafka_event_t *event, int64_t now_ms,
+                       struct waves *ended) {
+    const rd_kafka_message_t *reports[REPORTS_AT_ONCE];
+
+    if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_DR) {
+        for (size_t count = 0; (count = rd_kafka_event_message_array(event, reports, COUNT_OF(reports))) > 0;)
+            for (size_t i = 0; i < count; i++)
+                take_report(producer, reports[i], now_ms, ended);
+    } else if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_ERROR &&
+               rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN) {
+        (void)snprintf(producer->complaint, sizeof producer->complaint, "%s",
+                       rd_kafka_event_error_string(event));
+        if (rd_kafka_event_error_is_fatal(event))
+            producer_retire(producer, now_ms);
+    }
+}
+
+void producer_collect(struct producer *producer, int64_t now_ms, struct waves *ended) {
+    for (rd_kafka_event_t *event = NULL; (event = rd_kafka_queue_poll(producer->events, 0));
+         rd_kafka_event_destroy(event))
+        take_event(producer, event, now_ms, ended);
+}
+
+void producer_retire(struct producer *producer, int64_t now_ms) {
+    producer->deadline_ms = LESSER(producer->deadline_ms, now_ms + LAST_REPORTS_MS);
+}
+
+bool producer_is_spent(const struct producer *producer) {
+    return producer->deadline_ms != NEVER;
+}
+
+/* After a fatal error, some reports never come. */
+bool producer_is_done(const struct producer *producer, int64_t now_ms) {
+    return producer_is_spent(producer) && (now_ms >= producer->deadline_ms || TAILQ_EMPTY(&producer->waves));
+}
+
+const struct waves *producer_waves(const struct producer *producer) {
+    return &producer->waves;
+}
+
+const char *producer_complaint(const struct producer *producer) {
+    return producer->complaint;
+}

@@ -1,0 +1,48 @@
+/* slot.h: the replication slot and the publication that stream one table. */
+#pragma once
+
+#include "pg/table.h"
+
+struct slot_names {
+    char *slot;
+    char *publication;
+};
+
+/* The config's names, or ones that no other database or table of the cluster has. */
+bool slot_names_choose(struct pg_conn *conn, const struct database_settings *database,
+                       const struct table *table, struct slot_names *names, struct error *error);
+void slot_names_free(struct slot_names *names);
+#define slot_names_free_at slot_names_free
+
+enum slot_state {
+    SLOT_MISSING,
+    SLOT_INVALID, /* the server has invalidated it */
+    SLOT_USABLE,
+};
+
+struct slot_facts {
+    enum slot_state state;
+    int active_pid;         /* of the process that streams it, or 0 */
+    uint64_t confirmed_lsn; /* 0 while it is being created */
+    int64_t lag_bytes;      /* from confirmed_lsn to the end of the WAL */
+};
+
+/* Fails with ERROR_SLOT if the name belongs to a slot of another database, kind or plug-in. */
+bool slot_inspect(struct pg_conn *conn, const char *slot, struct slot_facts *facts, struct error *error);
+
+/* Fails with ERROR_SLOT and the remedy unless the publication gives every insert into the table, whole,
+ * and under the table's own oid. */
+bool slot_check_publication(struct pg_conn *conn, const struct table *table, const char *publication,
+                            struct error *error);
+
+/* Drops the slot if it exists, ending the process that streams it. */
+bool slot_drop(struct pg_conn *conn, const char *slot, struct error *error);
+
+/* A failover slot, where the server has them. Creation waits for the transactions that are open: after
+ * `patience_ms` it fails with ERROR_SLOT, naming the one in the way, and leaves nothing behind. */
+bool slot_create(struct pg_conn *conn, const char *slot, int64_t patience_ms, struct error *error);
+
+/* Makes the table's row of outboxd.streams fit a slot that has just been created: its position is the
+ * slot's, and with `catch_up` the rows that are pending now go first. */
+bool slot_record(struct pg_conn *conn, const struct table *table, const struct slot_names *names,
+                 bool catch_up, struct error *error);
