@@ -17,6 +17,8 @@ enum {
     CALM_SURVEY_MS = 2000,
     TROUBLED_SURVEY_MS = 500,
     CREATING_SURVEY_MS = 50,
+    FIRST_ANSWER_MS = 4000,
+    PROMPT_ANSWER_MS = 2000,
     SECRET_MS = 60 * 1000,
     REFUSED_SECRET_MS = 3000,
     /* Brokers call a topic unknown while they create it, and for longer while they restart. */
@@ -220,7 +222,7 @@ static void survey(struct cluster *cluster) {
     struct error error;
 
     if (ready_scout(cluster, &error))
-        answer = scout_survey(cluster->scout, &error);
+        answer = scout_survey(cluster->scout, cluster->connected_ms ? PROMPT_ANSWER_MS : FIRST_ANSWER_MS, &error);
     if (answer) {
         learn(cluster, answer);
         note_answer(cluster, asked_ms);

@@ -8,7 +8,6 @@
 
 enum {
     GLANCE_MS = 200,
-    SURVEY_MS = 3000,
     SCRAM_FIXED_IN = 0x020601ff
 };
 
@@ -18,6 +17,7 @@ struct link {
     rd_kafka_queue_t *events;
     rd_kafka_topic_t **topics;
     size_t topic_count;
+    int timeout_ms;
     const struct rd_kafka_metadata *answer;
     rd_kafka_resp_err_t code;
     char cause[512]; /* the most telling error that the library reported */
@@ -95,7 +95,7 @@ static void survey_run(void *context) {
     take_errors(link);
     if (link->code == RD_KAFKA_RESP_ERR_NO_ERROR || link->hopeless)
         return;
-    link->code = rd_kafka_metadata(link->client, 0, NULL, &link->answer, SURVEY_MS);
+    link->code = rd_kafka_metadata(link->client, 0, NULL, &link->answer, link->timeout_ms);
     take_errors(link);
 }
 
@@ -137,13 +137,14 @@ static void explain(struct link *link, const struct kafka_settings *settings, st
                           "security.protocol matches their listener.");
 }
 
-const struct rd_kafka_metadata *scout_survey(struct scout *scout, struct error *error) {
+const struct rd_kafka_metadata *scout_survey(struct scout *scout, int timeout_ms, struct error *error) {
     struct link *link = scout->link;
 
     if (link->answer)
         rd_kafka_metadata_destroy(TAKE(link->answer));
     take_errors(link);
     link->hopeless = false;
+    link->timeout_ms = timeout_ms;
     if (!thread_errand(survey_run, link_free, link, NEVER)) {
         scout->link = NULL;
         error_set(error, ERROR_KAFKA_CONNECTION, "stopped while waiting for Kafka");
