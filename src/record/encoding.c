@@ -17,6 +17,7 @@ enum {
 
 struct encoding {
     enum method method;
+    bool narrows_signs;
     iconv_t converter; /* NULL for the first two methods */
     /* Whole strings will not do for single bytes: iconv composes the accents of WIN1255 and WIN1258. */
     char upper_half[128][MOST_GROWTH + 1]; /* empty: no UTF-8 form */
@@ -76,6 +77,7 @@ static bool open_converter(struct encoding *encoding, const char *name, struct e
                           names[i].iconv_name);
     }
     encoding->converter = converter;
+    encoding->narrows_signs = strcmp(name, "EUC_JIS_2004") == 0;
     encoding->method = strncmp(name, "EUC_", 4) == 0 ? METHOD_MULTI_BYTE : METHOD_SINGLE_BYTE;
     for (size_t byte = 0; encoding->method == METHOD_SINGLE_BYTE && byte < 128; byte++)
         convert(converter, (struct slice){&(char){(char)(byte + 128)}, 1}, encoding->upper_half[byte]);
@@ -122,6 +124,22 @@ static size_t convert_bytes(const struct encoding *encoding, struct slice value,
     return size;
 }
 
+/* The only two characters on which iconv and PostgreSQL differ: EUC_JIS_2004's overline and yen sign. */
+static size_t narrow_signs(char *utf8, size_t size) {
+    char *out = utf8;
+
+    for (size_t at = 0; at < size;) {
+        bool overline = size - at >= 3 && memcmp(utf8 + at, "\uffe3", 3) == 0;
+        bool yen = size - at >= 3 && memcmp(utf8 + at, "\uffe5", 3) == 0;
+        struct slice form = overline ? slice_of("\u203e")
+                            : yen    ? slice_of("\u00a5")
+                                     : (struct slice){utf8 + at, 1};
+        out = (char *)memmove(out, form.data, form.size) + form.size;
+        at += overline || yen ? 3 : 1;
+    }
+    return (size_t)(out - utf8);
+}
+
 bool encoding_to_utf8(struct encoding *encoding, struct slice value, struct text *out) {
     if (encoding->method == METHOD_VALIDATE && utf8_valid_size(value) != value.size)
         return false;
@@ -134,6 +152,8 @@ bool encoding_to_utf8(struct encoding *encoding, struct slice value, struct text
     char *room = text_extend(out, MOST_GROWTH * value.size);
     size_t size = encoding->method == METHOD_SINGLE_BYTE ? convert_bytes(encoding, value, room)
                                                          : convert(encoding->converter, value, room);
+    if (encoding->narrows_signs && size != SIZE_MAX)
+        size = narrow_signs(room, size);
     text_truncate(out, before + (size == SIZE_MAX ? 0 : size));
     return size != SIZE_MAX;
 }

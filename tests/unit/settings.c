@@ -7,7 +7,7 @@
 
 /* libconfig leaks a string that is itself the syntax error. */
 const char *__lsan_default_suppressions(void) {
-    return "leak:strbuf_append";
+    return "leak:strbuf_append\nleak:scanctx_take_string";
 }
 #endif
 
