@@ -6,6 +6,7 @@
 #include "ctl/user.h"
 #include "pg/rights.h"
 #include "record/router.h"
+#include "settings/checks.h"
 
 #include <poll.h>
 #include <stdio.h>
@@ -248,6 +249,9 @@ static int run_init(struct ctl *ctl) {
         return ctl_usage_error("--existing is publish or skip, not \"%s\"", existing);
     if (ctl_option(ctl, "print") && ctl->database_count > 1)
         return ctl_usage_error("--print needs -d, since a script is for one of the config's databases");
+
+    if (admin && !check_conninfo(admin, &error))
+        return ctl_usage_error("--admin: %s", error.message);
 
     relay_user = user_of_relay();
     /* --admin connects with the caller's own .pgpass and certificates. */

@@ -178,6 +178,7 @@ int main(int argc, char **argv) {
     int status = parse_command_line(&invocation, argc, argv);
     if (status == CARRY_ON && invocation.command)
         status = run(&invocation);
+    user_forget_secrets(&invocation.ctl);
     settings_free(invocation.ctl.settings);
     /* A migration that was cut short by a full disk must not pass for a whole one. */
     if (fflush(stdout) != 0 || ferror(stdout)) {

@@ -13,5 +13,11 @@ char *user_of_relay(void);
  * first. */
 bool user_become(struct ctl *ctl, const char *name, struct error *error);
 
+/* Whether systemd hands the service this password file, as a credential. */
+bool user_is_given_file(const char *name);
+
+/* Wipes the passwords that user_become() has read. */
+void user_forget_secrets(struct ctl *ctl);
+
 /* Does nothing unless root asks and the service's user exists. */
 bool user_become_service(struct ctl *ctl, struct error *error);

@@ -14,7 +14,8 @@ static const char *const afters[] = {
     [AFTER_MARK] = "mark", [AFTER_DELETE] = "delete", [AFTER_KEEP] = "keep", NULL};
 static const char *const formats[] = {[FORMAT_PLAIN] = "plain", [FORMAT_CLOUDEVENTS] = "cloudevents", NULL};
 
-#define COLUMN(role, word) [role] = {word, (role) * sizeof(char *), .type = SETTING_STRING}
+#define COLUMN(role, word)                                                                                   \
+    [role] = {word, (role) * sizeof(char *), .type = SETTING_STRING, .may_be_empty = true}
 static const struct setting columns[ROLE_COUNT + 1] = {
     COLUMN(ROLE_ID, "id"),
     COLUMN(ROLE_SEQUENCE, "sequence"),

@@ -163,5 +163,7 @@ static char *run_command(char *const *command, struct error *error) {
 }
 
 char *secret_fetch(const struct secret *secret, struct error *error) {
+    if (secret->fetched)
+        return must_strdup(secret->fetched);
     return secret->file ? read_file(secret->file, error) : run_command(secret->command, error);
 }

@@ -7,6 +7,7 @@
 struct secret {
     char *file;
     char **command; /* argv, NULL-terminated */
+    char *fetched;  /* outboxctl only: what the file held, if it was read before giving up root */
 };
 
 static inline bool secret_is_set(const struct secret *secret) {
