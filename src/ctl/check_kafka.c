@@ -4,6 +4,7 @@
 #include "kafka/scout.h"
 
 enum {
+    SURVEY_MS = 5000,
     ASK_MS = 3000,
     LEAVE_MS = 500,
 };
@@ -123,7 +124,7 @@ void check_kafka(struct check *check, struct kafka_checker *checker, const struc
     for (size_t i = 0; checker->scout && i < topics->count; i++)
         scout_watch(checker->scout, topics->names[i]);
     const struct rd_kafka_metadata *cluster =
-        checker->scout ? scout_survey(checker->scout, &checker->error) : NULL;
+        checker->scout ? scout_survey(checker->scout, SURVEY_MS, &checker->error) : NULL;
     if (!cluster) {
         scout_free(TAKE(checker->scout));
         check_fail(check, "kafka", &checker->error);
