@@ -43,7 +43,7 @@ void check_fail(struct check *check, const char *subject, const struct error *er
     check->faults++;
 }
 
-void check_secret(struct check *check, const struct secret *secret) {
+void check_password_file(struct check *check, const struct secret *secret) {
     struct error error;
 
     if (!secret->fetched || user_is_given_file(secret->file))
@@ -66,7 +66,7 @@ static struct pg_conn *check_connection(struct check *check, const struct databa
                   "SELECT split_part(current_setting('server_version'), ' ', 1), current_database(), current_user")
             : NULL;
 
-    check_secret(check, &database->password);
+    check_password_file(check, &database->password);
     if (!facts) {
         check_fail(check, "database", &error);
         return NULL;
@@ -88,7 +88,7 @@ static bool check_database(struct ctl *ctl, const struct database_settings *data
     AUTO(pg_close) struct pg_conn *conn = check_connection(&check, database);
     AUTO(table_free) struct table *table = conn ? check_table(&check, conn, database) : NULL;
     check_routes(&check, conn, database, table, &topics);
-    check_kafka(&check, kafka_checker, &topics);
+    check_cluster(&check, kafka_checker, &topics);
     return check.faults == 0;
 }
 

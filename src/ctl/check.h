@@ -16,7 +16,7 @@ void check_warn(struct check *check, const char *subject, const struct error *er
 void check_fail(struct check *check, const char *subject, const struct error *error);
 
 /* Fails if root could read a password file for us that the service cannot. */
-void check_secret(struct check *check, const struct secret *secret);
+void check_password_file(struct check *check, const struct secret *secret);
 
 /* Names of topics, each once. Starts zeroed. */
 struct topics {
@@ -40,4 +40,4 @@ void check_routes(struct check *check, struct pg_conn *conn, const struct databa
 struct kafka_checker;
 struct kafka_checker *kafka_checker_new(const struct kafka_settings *settings);
 void kafka_checker_free(struct kafka_checker *checker);
-void check_kafka(struct check *check, struct kafka_checker *checker, const struct topics *topics);
+void check_cluster(struct check *check, struct kafka_checker *checker, const struct topics *topics);

@@ -116,11 +116,11 @@ static void check_topic(struct check *check, const struct rd_kafka_metadata_topi
     (will_be_created ? check_warn : check_fail)(check, "topic", &error);
 }
 
-void check_kafka(struct check *check, struct kafka_checker *checker, const struct topics *topics) {
+void check_cluster(struct check *check, struct kafka_checker *checker, const struct topics *topics) {
     bool asked = false;
     bool creates = false;
 
-    check_secret(check, &checker->settings->password);
+    check_password_file(check, &checker->settings->password);
     for (size_t i = 0; checker->scout && i < topics->count; i++)
         scout_watch(checker->scout, topics->names[i]);
     const struct rd_kafka_metadata *cluster =
