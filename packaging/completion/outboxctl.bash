@@ -7,7 +7,8 @@ _outboxctl_words() {
     '') echo init check status held retry skip replay verify pause resume reload slot ;;
     init) echo --as --admin --print --existing ;;
     status) echo --watch ;;
-    held) echo --topic ;;
+    held) echo --topic --limit ;;
+    retry) echo --topic ;;
     replay) echo --since --until --aggregate-type --aggregate-id --id --dry-run ;;
     verify) echo --since --until ;;
     slot) echo drop reset ;;
@@ -26,7 +27,7 @@ _outboxctl() {
     local cur prev words cword split
     _init_completion -s || return
 
-    local valued='@(-c|-d|--config|--database|--as|--admin|--existing|--topic|--since|--until|--aggregate*|--id)'
+    local valued='@(-c|-d|--config|--database|--as|--admin|--existing|--topic|--limit|--since|--until|--aggregate*|--id)'
     local config=/etc/outboxd.conf command='' i
     for ((i = 1; i < cword; i++)); do
         # shellcheck disable=SC2254 # $valued is a pattern

@@ -154,8 +154,8 @@ static bool take_steps(struct setup *setup, struct error *error) {
         if (!create_table(setup, error) || (!setup->script && !check_routes(setup, error)))
             return false;
     }
-    return (record.has_schema || create_schema(setup, error)) && setup_role(setup, error) &&
-           rights_see_all_rows(setup->conn, setup->role, setup->table, error) &&
+    return setup_role(setup, error) && rights_see_all_rows(setup->conn, setup->role, setup->table, error) &&
+           (record.has_schema || create_schema(setup, error)) &&
            setup_adopt(setup, &record, error) && setup_index(setup, error) && setup_rights(setup, error);
 }
 

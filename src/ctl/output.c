@@ -35,6 +35,8 @@ static void write_line(FILE *stream, const char *line) {
     if (as_json && stream == stdout)
         return;
     progress_end();
+    if (stream != stdout)
+        (void)fflush(stdout);
     (void)fprintf(stream, "%s\n", line);
 }
 
@@ -103,6 +105,10 @@ void json_set_text(json_object *object, const char *key, const char *value) {
 
 void json_set_integer(json_object *object, const char *key, int64_t value) {
     json_object_object_add(object, key, must(json_object_new_int64(value)));
+}
+
+void json_set_gauge(json_object *object, const char *key, int64_t value) {
+    json_object_object_add(object, key, value < 0 ? NULL : must(json_object_new_int64(value)));
 }
 
 void json_set_boolean(json_object *object, const char *key, bool value) {

@@ -26,6 +26,7 @@ json_object *json_of_text(const char *value);
 json_object *json_of_error(const struct error *error); /* {"kind", "message", "hint"} */
 void json_set_text(json_object *object, const char *key, const char *value);
 void json_set_integer(json_object *object, const char *key, int64_t value);
+void json_set_gauge(json_object *object, const char *key, int64_t value); /* null if negative */
 void json_set_boolean(json_object *object, const char *key, bool value);
 
 /* Each returns the new, empty member, which its parent owns. */
@@ -44,6 +45,11 @@ DEFINE_AUTO(struct grid *, grid_free)
  * `total` is 0 if unknown. Other output erases it. */
 void progress_show(const char *what, int64_t done, int64_t total);
 void progress_end(void);
+
+/* "" or "s". */
+static inline const char *plural(int64_t count) {
+    return count == 1 ? "" : "s";
+}
 
 /* "1,234,567" and "3m 20s", alive until the end of the enclosing block. */
 #define COUNT_TEXT(count) print_count((char[32]){0}, (count))

@@ -1,0 +1,149 @@
+"""outboxctl status, held, retry, skip, pause and resume."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from rig.process import unique
+from rig.wait import stays, wait_for
+
+FILL = """INSERT INTO outbox (seq, aggregate_type, aggregate_id, event_type, payload) OVERRIDING SYSTEM VALUE
+          SELECT n, 'T', n, 'E', '{}' FROM generate_series(%s::bigint, %s, %s) n"""
+
+# What the daemon writes when Kafka refuses the rows.
+HOLD = """INSERT INTO outboxd.holds
+          SELECT 1, outboxd.aggregate_key(aggregate_type::bytea, aggregate_id::bytea, NULL), false, seq, xmin,
+                 2, id, aggregate_type, aggregate_id, %s, -1, 'too large', 'it is big', 'Shrink it.', now(),
+                 now() + interval '1 hour' FROM outbox WHERE seq BETWEEN %s AND %s"""
+
+
+def report(relay, *arguments, status=0):
+    return json.loads(relay.ctl("--json", *arguments, status=status).stdout)["databases"][0]
+
+
+def concerns(status):
+    return {each["kind"] for each in status["concerns"] if each["needs_attention"]}
+
+
+def report_as_an_instance(database, state, rate=0, faults=()):
+    database.sql("""DELETE FROM outboxd.instances;
+        INSERT INTO outboxd.instances VALUES (1, 'i', 'far', 7, NULL, '1', 'poll', %s, %s, %s, now(),
+                                              now() + '1h')""", [state, rate, json.dumps(faults)])
+
+
+def test_status_tells_idle_from_stuck(relay, database):
+    def verdict(exit_status):
+        status = report(relay, "status", status=exit_status)
+        return status["state"], concerns(status)
+
+    relay.init()
+    assert verdict(1) == ("down", {"no_instance"})
+    report_as_an_instance(database, "relaying")
+    assert verdict(0) == ("idle", set())
+    database.sql(FILL, [1, 3, 1])
+    assert verdict(0) == ("flowing", set())
+    database.sql("UPDATE outbox SET created_at = now() - interval '90s' WHERE seq = 1")
+    assert verdict(1) == ("stuck", {"overdue"})
+    report_as_an_instance(database, "relaying", rate=0.2)
+    assert verdict(1) == ("flowing", {"overdue"})
+
+    database.sql("UPDATE outbox SET created_at = '-infinity'")
+    fault = {"kind": "kafka_connection", "message": "gone\x1b[2J", "hint": "Start it.", "age_ms": 900}
+    report_as_an_instance(database, "relaying", faults=[fault])
+    assert verdict(0) == ("failing", set())
+    report_as_an_instance(database, "relaying", faults=[{**fault, "age_ms": 12000}])
+    assert "for 12s: gone\\x1b[2J\n             Start it.\n" in relay.ctl("status", status=1).stdout
+
+    report_as_an_instance(database, "relaying")
+    database.sql(HOLD, ["t", 1, 1])
+    assert verdict(1) == ("held", {"event_held"})
+    database.sql("UPDATE outboxd.instances SET expires_at = now()")
+    assert verdict(1) == ("down", {"no_instance", "event_held"})
+
+
+def test_status_estimates_a_large_backlog_whatever_its_gaps(relay, database):
+    relay.init()
+    database.sql(FILL, [-2**62, -2**62, 1])
+    database.sql(FILL, [1, 19_000, 1])
+    status = report(relay, "status", status=1)
+    assert (status["pending"], status["pending_is_estimate"]) == (19_001, False)
+    database.sql(FILL, [20_000, 1_000_000, 100])
+    database.sql(FILL, [1_000_001, 1_200_000, 5])
+    status = report(relay, "status", status=1)
+    assert status["pending_is_estimate"] and status["pending"] == pytest.approx(database.pending(), rel=0.15)
+
+
+def test_many_holds_stay_readable_and_can_be_retried(relay, database):
+    relay.init()
+    assert "no aggregate is held" in relay.ctl("held").stdout
+    database.sql(FILL, [1, 5000, 1])
+    database.sql(HOLD, ["big", 1, 4500])
+    database.sql(HOLD, ["", 4501, 5000])
+    database.sql("UPDATE outboxd.holds SET topic = 'bad ' || seq WHERE seq > 4900")
+    first = database.value("SELECT id FROM outbox WHERE seq = 1")
+
+    text = relay.ctl("held").stdout
+    assert len(text.splitlines()) < 150
+    for words in ("5,000 aggregates are held", "big: too large, 4,500 aggregates", "Shrink it.", first,
+                  "and 4,495 more", "(no topic): too large, 400", "82 smaller groups"):
+        assert words in text
+    group, = report(relay, "held", "--topic", "big", "--limit", "70")["groups"]
+    assert [event["aggregate_id"] for event in group["events"]] == [str(n) for n in range(1, 71)]
+
+    for arguments, due in (([first], 1), (["--topic", "big"], 4500), ([], 5000)):
+        assert report(relay, "retry", *arguments)["retried"] == due
+        assert database.value("SELECT count(*) FROM outboxd.holds WHERE retry_at = '-infinity'") == due
+    for command in ("retry", "skip"):
+        assert "no held event has the id \"' OR true\"" in relay.ctl(command, "' OR true", status=1).stderr
+
+
+@pytest.mark.parametrize("queued", [False, True])
+def test_skip_moves_one_event_with_the_relays_own_rights(relay, database, after_publish, queued):
+    relay.database["conninfo"] = database.conninfo(user=unique("relay"))
+    relay.init("--admin", "user=postgres")
+    database.sql(FILL, [1, 3, 1])
+    database.sql("UPDATE outbox SET aggregate_id = '1', payload = '\"é\"' WHERE seq < 3")
+    database.sql(HOLD, ["t", 1, 1])
+    event = database.value("SELECT id FROM outbox WHERE seq = 1")
+    if queued:
+        database.sql("""UPDATE outboxd.holds SET queued = true;
+            INSERT INTO outboxd.queue
+                   (table_id, aggregate, event_id, column_names, column_values, committed_at)
+            SELECT 1, aggregate, id, '{id,seq,payload}',
+                   ARRAY[id::text, outbox.seq::text, payload::text]::bytea[], now()
+            FROM outboxd.holds, outbox WHERE outbox.seq < 3 ORDER BY outbox.seq""")
+
+    assert report(relay, "skip", event)["skipped"]
+    (event_id, names, values, reason), = database.sql(
+        "SELECT event_id, column_names, column_values, reason FROM outboxd.skipped")
+    stored = {name: value and bytes(value).decode() for name, value in zip(names, values)}
+    assert (event_id, reason) == (event, "too large: it is big")
+    assert (stored["id"], stored["payload"], stored.get("published_at")) == (event, '"é"', None)
+    assert database.sql("SELECT seq FROM outbox WHERE published_at IS NULL ORDER BY 1") == [(2,), (3,)]
+    assert database.sql("""SELECT (SELECT count(*) FROM outbox), (SELECT count(*) FROM outboxd.queue),
+                                  (SELECT count(*) FROM outboxd.holds), rewinds FROM outboxd.tables""") == [
+        (3 if after_publish == "mark" else 2, int(queued), 0, 1)]
+
+
+def test_skip_spares_an_event_that_took_the_held_ones_number(relay, database):
+    relay.init()
+    database.sql(FILL, [1, 1, 1])
+    database.sql(HOLD, ["t", 1, 1])
+    event = database.value("DELETE FROM outbox RETURNING id")
+    database.sql(FILL, [1, 1, 1])
+    assert not report(relay, "skip", event)["skipped"]
+    assert (database.pending(), report(relay, "held")["held_aggregates"]) == (1, 0)
+
+
+def test_pause_does_not_believe_an_old_report(relay, database):
+    relay.init()
+    report_as_an_instance(database, "paused")
+    with ThreadPoolExecutor() as pool:
+        pause = pool.submit(relay.ctl, "pause")
+        wait_for(lambda: database.value("SELECT paused FROM outboxd.tables"), "the pause to be set")
+        stays(lambda: not pause.done(), "pause waits for a new report", 0.3)
+        stays(lambda: not (report_as_an_instance(database, "relaying") or pause.done()), "pause waits", 0.4)
+        wait_for(lambda: report_as_an_instance(database, "paused") or pause.done(), "pause to return")
+        assert "nothing is in flight" in pause.result().stdout
+    assert report(relay, "status")["state"] == "paused"
