@@ -155,8 +155,8 @@ static bool take_steps(struct setup *setup, struct error *error) {
             return false;
     }
     return setup_role(setup, error) && rights_see_all_rows(setup->conn, setup->role, setup->table, error) &&
-           (record.has_schema || create_schema(setup, error)) &&
-           setup_adopt(setup, &record, error) && setup_index(setup, error) && setup_rights(setup, error);
+           (record.has_schema || create_schema(setup, error)) && setup_adopt(setup, &record, error) &&
+           setup_index(setup, error) && setup_rights(setup, error);
 }
 
 /* Names stay as they are in a file, and are made harmless only for a terminal. */

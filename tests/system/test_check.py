@@ -28,7 +28,7 @@ def test_check_follows_an_event_to_its_topic(relay, database, oracle):
 
 def test_check_names_a_missing_right_and_a_mark_that_fails_on_some_rows(relay, database, oracle):
     role = unique("relay")
-    relay.database.update(conninfo=database.conninfo(user=role),
+    relay.database.update(conninfo=database.conninfo(user=role), pending="published_at IS NULL",
                           mark="published_at = CASE WHEN aggregate_id <> 'a1' THEN now() END")
     relay.init("--admin", "user=postgres")
     oracle.write(2)
