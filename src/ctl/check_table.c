@@ -1,6 +1,8 @@
 #include "ctl/check.h"
+#include "ctl/output.h"
 #include "pg/columns.h"
 #include "pg/pending.h"
+#include "pg/retention.h"
 
 #include <inttypes.h>
 
@@ -69,6 +71,19 @@ static void check_settling(struct check *check, struct pg_conn *conn,
         check_pass(check, "settling", "rows where %s are published, then deleted", table->pending_sql);
 }
 
+static void check_retention(struct check *check, struct pg_conn *conn,
+                            const struct database_settings *database, const struct table *table) {
+    struct error error;
+
+    if (!database->retention_ms)
+        return;
+    if (retention_check(conn, database, table, &error))
+        check_pass(check, "retention", "rows where %s are deleted after %s", table->published_sql,
+                   DURATION_TEXT(database->retention_ms));
+    else
+        check_fail(check, "retention", &error);
+}
+
 struct table *check_table(struct check *check, struct pg_conn *conn,
                           const struct database_settings *database) {
     struct error error;
@@ -88,5 +103,6 @@ struct table *check_table(struct check *check, struct pg_conn *conn,
                    table->qualified, table_quoted(table, ROLE_SEQUENCE), table->first_seq);
     show_columns(check, table);
     check_settling(check, conn, database, table);
+    check_retention(check, conn, database, table);
     return table;
 }

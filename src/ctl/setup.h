@@ -55,7 +55,7 @@ bool setup_check_existing(struct setup *setup, const struct registration *record
 /* setup_number.c: numbers the pending rows that are older than the order column. */
 bool setup_number(struct setup *setup, struct error *error);
 
-/* setup_index.c: the index over pending rows. */
+/* setup_index.c: the index over pending rows and, for `retention`, the one over published rows. */
 bool setup_index(struct setup *setup, struct error *error);
 
 /* setup_role.c: the relay's role, and then its rights. */

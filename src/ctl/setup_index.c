@@ -1,8 +1,9 @@
-/* The index is built CONCURRENTLY, which lets writers go on. A partitioned table gets an empty index first,
+/* An index is built CONCURRENTLY, which lets writers go on. A partitioned table gets an empty index first,
  * to which each partition's is attached once built. A build that is cut short leaves an invalid index
  * under the same name, which the next run replaces. */
 #include "ctl/output.h"
 #include "ctl/setup.h"
+#include "pg/retention.h"
 
 #include <inttypes.h>
 
@@ -19,37 +20,40 @@ struct relation {
     bool partitioned;
 };
 
-/* Names in SQL, and the index's definition from its opening parenthesis on. */
+/* What an index is for. */
+struct purpose {
+    const char *rows;       /* in words */
+    const char *tag;        /* in its name */
+    const char *definition; /* from its opening parenthesis on */
+};
+
+/* Names in SQL. */
 struct index {
     char *table;
     char *bare_name;
     char *name;
-    char *definition;
+    const struct purpose *purpose;
 };
 
 static void index_free_at(struct index *index) {
     free(index->table);
     free(index->bare_name);
     free(index->name);
-    free(index->definition);
 }
 
 /* The name is the same from run to run, and differs for another definition or a table swapped in. */
-static struct index index_of(const struct table *table, const struct relation *relation) {
-    bool partial = strcmp(table->pending_sql, "(true)") != 0;
-    char *definition = must_format("(%s)%s%s", table->order_sql, partial ? " WHERE " : "",
-                                   partial ? table->pending_sql : "");
+static struct index index_of(const struct purpose *purpose, const struct relation *relation) {
     size_t stem = utf8_valid_size((struct slice){relation->name, strnlen(relation->name, NAME_STEM_BYTES)});
     uint32_t hash = relation->oid;
 
-    for (const char *at = definition; *at; at++)
+    for (const char *at = purpose->definition; *at; at++)
         hash = (hash ^ (unsigned char)*at) * 16777619U;
-    AUTO(free) char *name = must_format("%.*s_outboxd_%08" PRIx32, (int)stem, relation->name, hash);
+    AUTO(free) char *name = must_format("%.*s_%s_%08" PRIx32, (int)stem, relation->name, purpose->tag, hash);
     AUTO(free) char *schema = pg_quote_identifier(relation->schema_name);
     AUTO(free) char *table_name = pg_quote_identifier(relation->name);
     char *bare_name = pg_quote_identifier(name);
     return (struct index){must_format("%s.%s", schema, table_name), bare_name,
-                          must_format("%s.%s", schema, bare_name), definition};
+                          must_format("%s.%s", schema, bare_name), purpose};
 }
 
 enum index_state {
@@ -92,7 +96,7 @@ static bool build_partitioned(struct setup *setup, const struct relation *relati
                               struct error *error) {
     AUTO(free)
     char *sql = must_format("CREATE INDEX IF NOT EXISTS %s ON ONLY %s %s", index->bare_name, index->table,
-                            index->definition);
+                            index->purpose->definition);
 
     if (!setup_transact(setup, sql, error))
         return false;
@@ -101,7 +105,7 @@ static bool build_partitioned(struct setup *setup, const struct relation *relati
     for (int row = 0; bare && row < PQntuples(bare); row++) {
         struct relation partition = {(uint32_t)pg_integer(bare, row, 0), pg_text(bare, row, 1),
                                      pg_text(bare, row, 2), pg_boolean(bare, row, 3)};
-        AUTO(index_free) struct index own = index_of(setup->table, &partition);
+        AUTO(index_free) struct index own = index_of(index->purpose, &partition);
         AUTO(free) char *attach = must_format("ALTER INDEX %s ATTACH PARTITION %s", index->name, own.name);
         progress_show("indexing partitions", row, PQntuples(bare));
         if (!build(setup, &partition, &own, error) || !setup_transact(setup, attach, error))
@@ -120,7 +124,7 @@ static bool build(struct setup *setup, const struct relation *relation, const st
                   struct error *error) {
     AUTO(free)
     char *sql = must_format("CREATE INDEX CONCURRENTLY %s ON %s %s", index->bare_name, index->table,
-                            index->definition);
+                            index->purpose->definition);
 
     for (int tries = 0;; tries++) {
         enum index_state state = state_of(setup, index, error);
@@ -144,9 +148,9 @@ static bool drop_earlier(struct setup *setup, const struct index *index, struct 
     PGresult *earlier = pg_query(
         setup->conn, error,
         "SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_index JOIN pg_class c ON c.oid = indexrelid"
-        " WHERE indrelid = $1 AND relname ~ '_outboxd_[0-9a-f]{8}$' AND NOT relispartition"
+        " WHERE indrelid = $1 AND relname ~ ('_' || $3 || '_[0-9a-f]{8}$') AND NOT relispartition"
         "  AND c.oid IS DISTINCT FROM to_regclass($2)",
-        PG_NUMBER(setup->table->oid), index->name);
+        PG_NUMBER(setup->table->oid), index->name, index->purpose->tag);
 
     for (int row = 0; earlier && row < PQntuples(earlier); row++) {
         const char *name = pg_text(earlier, row, 0);
@@ -178,21 +182,45 @@ static bool build_online(struct setup *setup, const struct relation *relation, c
         error_hint(
             error,
             "The config's pending may depend only on the row's own columns: not on the time, nor on other tables.");
-    return error_prefix(error, "could not index the pending rows of table %s", setup->table->qualified);
+    return error_prefix(error, "could not index the %s rows of table %s", index->purpose->rows,
+                        setup->table->qualified);
 }
 
-bool setup_index(struct setup *setup, struct error *error) {
+static bool add_index(struct setup *setup, const struct purpose *purpose, struct error *error) {
     const struct table *table = setup->table;
     struct relation relation = {table->oid, table->schema_name, table->table_name, table->partitioned};
+    AUTO(index_free) struct index index = index_of(purpose, &relation);
+
+    if (!setup->script && !build_online(setup, &relation, &index, error))
+        return false;
+    setup_announce(setup, "index the %s rows of table %s", purpose->rows, table->qualified);
+    if (setup->script)
+        text_format(setup->script, "DROP INDEX IF EXISTS %s;\nCREATE INDEX %s ON %s %s;\n", index.name,
+                    index.bare_name, index.table, purpose->definition);
+    return drop_earlier(setup, &index, error);
+}
+
+static bool index_pending(struct setup *setup, struct error *error) {
+    const struct table *table = setup->table;
 
     if (table->order_indexed || setup->database->after_publish == AFTER_KEEP)
         return true;
-    AUTO(index_free) struct index index = index_of(table, &relation);
-    if (!setup->script && !build_online(setup, &relation, &index, error))
+    bool partial = strcmp(table->pending_sql, "(true)") != 0;
+    AUTO(free)
+    char *definition = must_format("(%s)%s%s", table->order_sql, partial ? " WHERE " : "",
+                                   partial ? table->pending_sql : "");
+    return add_index(setup, &(struct purpose){"pending", "outboxd", definition}, error);
+}
+
+static bool index_published(struct setup *setup, struct error *error) {
+    if (!setup->database->retention_ms || retention_check(setup->conn, setup->database, setup->table, error))
+        return true;
+    if (error->kind != ERROR_NEEDS_INIT)
         return false;
-    setup_announce(setup, "index the pending rows of table %s", table->qualified);
-    if (setup->script)
-        text_format(setup->script, "DROP INDEX IF EXISTS %s;\nCREATE INDEX %s ON %s %s;\n", index.name,
-                    index.bare_name, index.table, index.definition);
-    return drop_earlier(setup, &index, error);
+    AUTO(free) char *definition = retention_index_sql(setup->table);
+    return add_index(setup, &(struct purpose){"published", "retention", definition}, error);
+}
+
+bool setup_index(struct setup *setup, struct error *error) {
+    return index_pending(setup, error) && index_published(setup, error);
 }

@@ -6,6 +6,7 @@
 #include "pg/fragment.h"
 
 #include <json.h>
+#include <regex.h>
 #include <strings.h>
 
 DEFINE_AUTO(json_object *, json_object_put)
@@ -91,7 +92,6 @@ static bool describe_mark(const struct database_settings *database, struct table
     const struct column *published_at = table_column(table, ROLE_PUBLISHED_AT);
     AUTO(text_free) struct text assignments = {0};
     AUTO(text_free) struct text columns = {0};
-    bool sets_published_at = false;
     struct slice item;
 
     if (!database->mark && !published_at)
@@ -112,11 +112,11 @@ static bool describe_mark(const struct database_settings *database, struct table
             means_now(value) ? time_now(column, table->time_zone) : must(strndup(value.data, value.size));
         text_format(&assignments, "%s%s = %s", columns.size ? ", " : "", column->quoted, sql);
         text_format(&columns, "%s%s", columns.size ? ", " : "", column->quoted);
-        sets_published_at |= column == published_at;
+        table->marks_time |= column == published_at;
     }
     table->mark_sql = text_take(&assignments);
     table->marked_columns = text_take(&columns);
-    if (sets_published_at || !published_at || !database->retention_ms ||
+    if (table->marks_time || !published_at || !database->retention_ms ||
         database->after_publish != AFTER_MARK)
         return true;
     error_set(error, ERROR_TABLE,
@@ -164,6 +164,47 @@ static bool check_mark(struct pg_conn *conn, const struct table *table, const ch
               "a row of table %s is still pending %s after the mark (%s), so it would be published for ever",
               table->qualified, table->pending_sql, table->mark_sql);
     return error_hint(error, "Set pending and mark in the config so that marking a row makes pending false.");
+}
+
+/* Whether the planner printed a constant. */
+static bool is_constant(const char *output) {
+    regex_t pattern;
+
+    if (regcomp(&pattern, "^('([^']|'')*'|[0-9.]+|true|false|NULL)(::.*)?$", REG_EXTENDED | REG_NOSUB) != 0)
+        must(NULL);
+    bool matches = regexec(&pattern, output, 0, NULL, 0) == 0;
+    regfree(&pattern);
+    return matches;
+}
+
+/* A row that is not pending may have failed or been cancelled. A published one has the mark's constants. */
+static bool describe_published(struct pg_conn *conn, struct table *table, struct error *error) {
+    AUTO(free) char *rows = stand_in(table);
+    AUTO(text_free) struct text sql = {0};
+    struct slice item;
+
+    text_format(&sql, "(%s IS NOT TRUE", table->pending_sql);
+    for (struct slice list = slice_of(table->mark_sql); fragment_next_item(&list, &item);) {
+        struct slice value = {0};
+        AUTO(free) char *name = fragment_assignment(item, &value);
+        const struct column *column = &table->shape.columns[column_named(&table->shape, name)];
+        if (column == table_column(table, ROLE_PUBLISHED_AT)) {
+            text_format(&sql, " AND %s IS NOT NULL", column->quoted);
+            continue;
+        }
+        if (column->kind == COLUMN_JSON || strncasecmp(value.data, "default", value.size) == 0)
+            continue;
+        AUTO(free) char *query = must_format("SELECT %.*s FROM %s", (int)value.size, value.data, rows);
+        AUTO(json_object_put) json_object *outputs = simplify(conn, query, error);
+        if (!outputs)
+            return blame("mark", table, error);
+        if (is_constant(output_at(outputs, 0)))
+            text_format(&sql, " AND %s IS NOT DISTINCT FROM (%.*s)", column->quoted, (int)value.size,
+                        value.data);
+    }
+    text_add(&sql, ")");
+    table->published_sql = text_take(&sql);
+    return true;
 }
 
 /* The first key and the predicate of each index that might serve. */
@@ -260,7 +301,8 @@ bool pending_describe(struct pg_conn *conn, const struct database_settings *data
         return database->pending && blame("pending", table, error);
     if (table_column(table, ROLE_SEQUENCE))
         choose_order(table, outputs);
-    if (database->after_publish != AFTER_MARK || (!database->pending && !database->mark))
+    if (database->after_publish != AFTER_MARK)
         return true;
-    return check_mark(conn, table, output_at(outputs, 1), error);
+    return (!database->mark || check_mark(conn, table, output_at(outputs, 1), error)) &&
+           describe_published(conn, table, error);
 }

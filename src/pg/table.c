@@ -76,8 +76,7 @@ struct table *table_find(struct pg_conn *conn, const struct database_settings *d
     return check_kind(table, pg_text(found, 0, UNFIT), error) ? TAKE(table) : NULL;
 }
 
-/* Makes the error, whose message is set, one that `init` mends. */
-static bool needs_init(const struct database_settings *database, const char *options, struct error *error) {
+bool table_needs_init(const struct database_settings *database, const char *options, struct error *error) {
     error->kind = ERROR_NEEDS_INIT;
     return error_hint(error,
                       "Run: outboxctl -d %s init%s (if the relay's role may not do that, with sudo and "
@@ -87,7 +86,7 @@ static bool needs_init(const struct database_settings *database, const char *opt
 
 /* Explains an error, if it is that a right is missing. */
 static bool failed(const struct database_settings *database, struct error *error) {
-    return strcmp(error->sqlstate, "42501") == 0 && needs_init(database, "", error);
+    return strcmp(error->sqlstate, "42501") == 0 && table_needs_init(database, "", error);
 }
 
 struct table *table_describe(struct pg_conn *conn, const struct database_settings *database,
@@ -98,7 +97,7 @@ struct table *table_describe(struct pg_conn *conn, const struct database_setting
         return NULL;
     if (table->oid == 0) {
         error_set(error, ERROR_NEEDS_INIT, "table %s does not exist", table->qualified);
-        needs_init(database, "", error);
+        table_needs_init(database, "", error);
         return NULL;
     }
     if (!columns_read(conn, database, table, error) || !pending_describe(conn, database, table, error)) {
@@ -132,7 +131,7 @@ static bool check_record(const struct database_settings *database, const struct 
     } else {
         return true;
     }
-    return needs_init(database, options, error);
+    return table_needs_init(database, options, error);
 }
 
 /* A relay that could read but not settle would publish the same events again and again. */
@@ -148,7 +147,7 @@ static bool check_rights(struct pg_conn *conn, const struct database_settings *d
     if (grants.size == 0)
         return rights_see_all_rows(conn, NULL, table, error);
     error_set(error, ERROR_NEEDS_INIT, "permission denied: the relay's role needs %s", text_string(&grants));
-    return needs_init(database, "", error);
+    return table_needs_init(database, "", error);
 }
 
 struct table *table_open(struct pg_conn *conn, const struct database_settings *database,
@@ -186,6 +185,7 @@ void table_free(struct table *table) {
     free(table->pending_sql);
     free(table->mark_sql);
     free(table->marked_columns);
+    free(table->published_sql);
     free(table->created_sql);
     free(table);
 }

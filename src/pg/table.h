@@ -20,6 +20,8 @@ struct table {
     char *pending_sql;     /* in parentheses; (true) where every row is pending */
     char *mark_sql;        /* the assignments that mark a row, or NULL */
     char *marked_columns;  /* the columns that they set: quoted, with commas between; or NULL */
+    char *published_sql;   /* in parentheses: the row is as a mark leaves it; NULL unless rows are marked */
+    bool marks_time;       /* the mark sets ROLE_PUBLISHED_AT */
     char *created_sql;     /* a timestamptz, or NULL */
 
     /* From outboxd.tables; table_open() only. */
@@ -38,6 +40,9 @@ struct table *table_describe(struct pg_conn *conn, const struct database_setting
 /* The same, for a table that is ready to be relayed with these settings: else ERROR_NEEDS_INIT, with
  * the command to run. */
 struct table *table_open(struct pg_conn *conn, const struct database_settings *database, struct error *error);
+
+/* Makes the error, whose message is set, one that `init` with these options mends. Returns false. */
+bool table_needs_init(const struct database_settings *database, const char *options, struct error *error);
 
 void table_free(struct table *table);
 DEFINE_AUTO(struct table *, table_free)

@@ -4,6 +4,8 @@
 
 #include "settings/settings.h"
 
+#include <stdint.h>
+
 struct janitor;
 
 /* NULL if `retention` is not set; the functions below take that too. `database` must outlive it. */

@@ -149,8 +149,9 @@ static const char *check_settling(const struct database_settings *database, stru
         return blame("after_publish", error,
                      "Polling can tell what is published only if it is marked or deleted.");
     }
-    if (database->retention_ms && database->after_publish == AFTER_DELETE) {
-        error_set(error, ERROR_CONFIG, "\"retention\" has no effect with after_publish = \"delete\"");
+    if (database->retention_ms && database->after_publish != AFTER_MARK) {
+        error_set(error, ERROR_CONFIG, "\"retention\" has no effect with after_publish = \"%s\"",
+                  after_publish_name(database->after_publish));
         return blame("retention", error, "Remove it, or set after_publish = \"mark\".");
     }
     if (database->mark && !database->pending) {

@@ -220,6 +220,7 @@ END_TEST
 START_TEST(settings_that_contradict_each_other_are_refused) {
     static const char *const cases[][2] = {
         {IN_DATABASE("after_publish = \"keep\";"), "needs source = \"wal\""},
+        {IN_DATABASE("source = \"wal\"; after_publish = \"keep\"; retention = \"1d\";"), "no effect"},
         {IN_DATABASE("after_publish = \"delete\"; retention = \"1d\";"), "no effect"},
         {IN_DATABASE("pending = \"a\";"), "\"pending\" needs \"mark\""},
         {IN_DATABASE("mark = \"a\";"), "\"mark\" needs \"pending\""},
