@@ -4,13 +4,11 @@
 
 #include "pg/columns.h"
 
-/* With `init --print`, the table or its order column may be yet to be made. */
+/* With `init --print`, the table may be yet to be made. */
 static const char *key_of(const struct table *table, enum role role) {
-    if (table->oid != 0 && table_column(table, role))
+    if (table->oid != 0)
         return table_quoted(table, role);
-    if (role == ROLE_PUBLISHED_AT)
-        return "published_at";
-    return column_named(&table->shape, "seq") == NO_COLUMN ? "seq" : SPARE_ORDER_COLUMN;
+    return role == ROLE_PUBLISHED_AT ? "published_at" : "seq";
 }
 
 char *retention_index_sql(const struct table *table) {

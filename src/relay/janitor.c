@@ -75,7 +75,7 @@ static char *cutoff_sql(const struct table *table, int64_t retention_ms) {
     AUTO(free) char *age = must_format("interval '%" PRId64 " ms'", retention_ms);
     AUTO(free) char *zone = pg_quote_literal(table->time_zone);
 
-    if (table_column(table, ROLE_PUBLISHED_AT)->kind == COLUMN_TIMESTAMPTZ)
+    if (table->shape.columns[table->shape.roles[ROLE_PUBLISHED_AT]].kind == COLUMN_TIMESTAMPTZ)
         return must_format("now() - %s", age);
     return must_format("least((now() - %s) AT TIME ZONE %s, now() AT TIME ZONE %s - %s)", age, zone, zone,
                        age);
