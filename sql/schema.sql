@@ -26,6 +26,8 @@ CREATE TABLE outboxd.tables (
   keeps boolean NOT NULL DEFAULT false,
   -- Polled since the stream last ran, so the slot may hold events that are published already.
   polled boolean NOT NULL DEFAULT false,
+  -- The prefix of the logical messages that are relayed with this table's rows, if any are.
+  message_prefix text,
   paused boolean NOT NULL DEFAULT false,
   -- Add one in every transaction that removes a hold or makes older rows pending: readers start again
   -- from the oldest pending event when it changes.
@@ -115,6 +117,8 @@ CREATE TABLE outboxd.streams (
   table_id integer PRIMARY KEY REFERENCES outboxd.tables ON DELETE CASCADE,
   slot text NOT NULL,
   publication text NOT NULL,
+  -- The catalog row that put the table in it. Another one means that it was out for a while.
+  membership oid,
   -- Everything before it is published or queued. It is stored before the slot hears of it, so a slot
   -- that is further on is not the one that we left. NULL while a new slot is being made.
   position pg_lsn,
@@ -132,3 +136,30 @@ CREATE TABLE outboxd.streams (
 
 -- Setting it writes a few bytes of WAL and leaves no dead row: the cheapest way to make a commit flush.
 CREATE SEQUENCE outboxd.flush;
+
+-- Publishes an event with no row, if the calling transaction commits, and returns its id. Needs
+-- source = "wal" and message_prefix; `prefix` chooses between several.
+CREATE FUNCTION outboxd.emit(
+  aggregate_type text, aggregate_id text, event_type text, payload jsonb,
+  headers jsonb DEFAULT NULL, id uuid DEFAULT NULL, prefix text DEFAULT NULL)
+RETURNS uuid LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+DECLARE
+  relayed text[] := ARRAY(SELECT DISTINCT t.message_prefix FROM outboxd.tables t
+                          WHERE t.message_prefix = coalesce(prefix, t.message_prefix));
+BEGIN
+  IF cardinality(relayed) = 0 THEN
+    RAISE 'outboxd relays no logical messages %', coalesce('with the prefix ' || prefix, 'from this database')
+      USING ERRCODE = '55000', HINT = 'Set message_prefix in its config, and run: outboxctl init';
+  ELSIF cardinality(relayed) > 1 THEN
+    RAISE 'outboxd relays several prefixes from this database: %', relayed
+      USING ERRCODE = '22023', HINT = 'Name one, with prefix => ''...''.';
+  ELSIF jsonb_typeof(headers) NOT IN ('object', 'null') THEN
+    RAISE 'headers must be a JSON object' USING ERRCODE = '22023';
+  END IF;
+  id := coalesce(id, gen_random_uuid());
+  -- A string stands for its characters, so the payload goes as one, whatever its own type.
+  PERFORM pg_logical_emit_message(true, relayed[1], json_build_object(
+    'id', id, 'aggregatetype', aggregate_type, 'aggregateid', aggregate_id, 'type', event_type,
+    'headers', headers, 'payload', payload::text)::text);
+  RETURN id;
+END $$;

@@ -8,7 +8,8 @@ struct slot_names {
     char *publication;
 };
 
-/* The config's names, or ones that no other database or table of the cluster has. */
+/* The config's names; else the recorded ones, if they exist; else ones that no other database or table of
+ * the cluster has. */
 bool slot_names_choose(struct pg_conn *conn, const struct database_settings *database,
                        const struct table *table, struct slot_names *names, struct error *error);
 void slot_names_free(struct slot_names *names);
@@ -35,14 +36,46 @@ bool slot_inspect(struct pg_conn *conn, const char *slot, struct slot_facts *fac
 bool slot_check_publication(struct pg_conn *conn, const struct table *table, const char *publication,
                             struct error *error);
 
+/* Fails with ERROR_TABLE if events would need a generated column, which no stream carries. */
+bool slot_check_columns(const struct database_settings *database, const struct table *table,
+                        struct error *error);
+
 /* Drops the slot if it exists, ending the process that streams it. */
 bool slot_drop(struct pg_conn *conn, const char *slot, struct error *error);
 
 /* A failover slot, where the server has them. Creation waits for the transactions that are open: after
- * `patience_ms` it fails with ERROR_SLOT, naming the one in the way, and leaves nothing behind. */
+ * `patience_ms` it fails with ERROR_SLOT, naming the one in the way, and leaves nothing behind.
+ * The patience must be less than the connection's `silence_ms`. Not inside a transaction. */
 bool slot_create(struct pg_conn *conn, const char *slot, int64_t patience_ms, struct error *error);
 
-/* Makes the table's row of outboxd.streams fit a slot that has just been created: its position is the
- * slot's, and with `catch_up` the rows that are pending now go first. */
+/* Makes the table's row of outboxd.streams fit a slot that is new, or was idle while the table was polled:
+ * its position is the slot's, and with `catch_up` the rows that are pending now go first. */
 bool slot_record(struct pg_conn *conn, const struct table *table, const struct slot_names *names,
                  bool catch_up, struct error *error);
+
+/* A table's row of outboxd.streams, beside what the server says of the slot that it names. */
+struct slot_standing {
+    bool recorded; /* the rest is valid only if so */
+    struct slot_names names;
+    struct slot_facts facts;
+    uint64_t position;
+    const char *loss;  /* NULL if the stream can go on from `position`; else why not, as in "was dropped" */
+    const char *doubt; /* NULL if the table has every event that is not yet published; else why it may not */
+    bool polled;
+};
+
+bool slot_read_standing(struct pg_conn *conn, const struct database_settings *database,
+                        const struct table *table, struct slot_standing *standing, struct error *error);
+void slot_standing_free(struct slot_standing *standing);
+#define slot_standing_free_at slot_standing_free
+
+/* Each fails, with the remedy, if the standing rules its source out. Streaming: ERROR_NEEDS_INIT unless
+ * `names` are the recorded ones, and ERROR_SLOT_LOST for a loss that the table cannot make good. */
+bool slot_allows_streaming(const struct database_settings *database, const struct slot_standing *standing,
+                           const struct slot_names *names, struct error *error);
+bool slot_allows_polling(const struct database_settings *database, const struct slot_standing *standing,
+                         struct error *error);
+
+/* For polling: fails with ERROR_SLOT_UNUSED while a slot is left behind. */
+bool slot_check_unused(const struct database_settings *database, const struct slot_standing *standing,
+                       struct error *error);

@@ -10,7 +10,7 @@ struct message_parser *message_parser_new(const char *encoding);
 void message_parser_free(struct message_parser *parser);
 DEFINE_AUTO(struct message_parser *, message_parser_free)
 
-/* The same for every message; it lasts as long as the parser. */
+/* The same for every message; it lasts as long as the parser. Its encoding is always UTF8. */
 const struct shape *message_shape(const struct message_parser *parser);
 
 /* Always fills `*row`, which lasts until the next call. A malformed message returns false with the cause
