@@ -87,6 +87,8 @@ static bool check_database(struct ctl *ctl, const struct database_settings *data
     output_line("%s", database->name);
     AUTO(pg_close) struct pg_conn *conn = check_connection(&check, database);
     AUTO(table_free) struct table *table = conn ? check_table(&check, conn, database) : NULL;
+    if (conn)
+        check_stream(&check, conn, database, table);
     check_routes(&check, conn, database, table, &topics);
     check_cluster(&check, kafka_checker, &topics);
     return check.faults == 0;

@@ -31,6 +31,11 @@ void topics_free_at(struct topics *topics);
 struct table *check_table(struct check *check, struct pg_conn *conn,
                           const struct database_settings *database);
 
+/* check_stream.c: the server's settings, the publication and the slot; or, with polling, what is left of
+ * them. `table` is NULL if it is not ready. */
+void check_stream(struct check *check, struct pg_conn *conn, const struct database_settings *database,
+                  const struct table *table);
+
 /* check_routes.c: adds the topics that the routes spell out, and those of a sample of pending events.
  * `table` is NULL if there is none to take a sample of. */
 void check_routes(struct check *check, struct pg_conn *conn, const struct database_settings *database,

@@ -146,7 +146,7 @@ static bool inspect(struct setup *setup, struct registration *record, struct err
 static bool take_steps(struct setup *setup, struct error *error) {
     struct registration record;
 
-    if (!inspect(setup, &record, error))
+    if (!inspect(setup, &record, error) || !setup_check_stream(setup, &record, error))
         return false;
     if (setup->table->oid == 0) {
         /* What was decided for an earlier table of this name does not hold for the new one. */
@@ -156,7 +156,7 @@ static bool take_steps(struct setup *setup, struct error *error) {
     }
     return setup_role(setup, error) && rights_see_all_rows(setup->conn, setup->role, setup->table, error) &&
            (record.has_schema || create_schema(setup, error)) && setup_adopt(setup, &record, error) &&
-           setup_index(setup, error) && setup_rights(setup, error);
+           setup_index(setup, error) && setup_rights(setup, error) && setup_stream(setup, &record, error);
 }
 
 /* Names stay as they are in a file, and are made harmless only for a terminal. */
@@ -183,7 +183,8 @@ static bool set_up(struct ctl *ctl, struct setup *setup, json_object *report, st
     pg_rollback(setup->conn);
     if (guard)
         pg_rollback(guard);
-    if (!done && strcmp(error->sqlstate, "42501") == 0 && !strstr(error->message, "row-level"))
+    if (!done && strcmp(error->sqlstate, "42501") == 0 && error->kind != ERROR_SLOT &&
+        !strstr(error->message, "row-level"))
         error_hint(
             error,
             "Run init as the table's owner or a superuser: with sudo and --as postgres, or with --admin CONNINFO. "

@@ -61,3 +61,7 @@ bool setup_index(struct setup *setup, struct error *error);
 /* setup_role.c: the relay's role, and then its rights. */
 bool setup_role(struct setup *setup, struct error *error);
 bool setup_rights(struct setup *setup, struct error *error);
+
+/* setup_stream.c: refuses a source that cannot work, before anything is changed; and sets up "wal". */
+bool setup_check_stream(struct setup *setup, const struct registration *record, struct error *error);
+bool setup_stream(struct setup *setup, const struct registration *record, struct error *error);

@@ -204,6 +204,9 @@ static bool record_table(struct setup *setup, const struct registration *record,
             &sql,
             "UPDATE outboxd.tables SET keeps = %s, first_seq = DEFAULT, rewinds = rewinds + 1\n  WHERE %s;\n",
             keep, which);
+        /* The stream must catch up from the table, as after polling. */
+        if (!keeps(setup) && setup->existing != EXISTING_SKIP)
+            text_format(&sql, "UPDATE outboxd.tables SET polled = true WHERE %s;\n", which);
         text_format(
             &sql,
             "DELETE FROM outboxd.holds WHERE NOT queued\n  AND table_id = (SELECT id FROM outboxd.tables WHERE %s)",

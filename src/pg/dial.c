@@ -101,6 +101,13 @@ static void explain(PGconn *conn, struct error *error) {
         error_hint(error, "Check the user in conninfo, and its password or password_file.");
     else if (strstr(cause, "pg_hba.conf") || strstr(cause, "authentication failed"))
         error_hint(error, "Allow this user and host in the server's pg_hba.conf.");
+    else if (strstr(cause, "walsender") || strstr(cause, "start WAL sender"))
+        error_hint(error,
+                   "The role needs REPLICATION. To grant that, run: sudo outboxctl init --as postgres");
+    else if (strstr(cause, "max_wal_senders"))
+        error_hint(error, "Raise max_wal_senders, and restart PostgreSQL.");
+    else if (strstr(cause, "parameter: replication"))
+        error_hint(error, "This pooler carries no replication stream: name the server itself in conninfo.");
     else if (strstr(cause, "read-only"))
         error_hint(error, "The relay needs the primary. List every candidate in conninfo: host=db1,db2");
     else if (strstr(cause, "database \"") && strstr(cause, "does not exist"))

@@ -86,7 +86,7 @@ bool slot_inspect(struct pg_conn *conn, const char *slot, struct slot_facts *fac
 static const char publication_sql[] =
     "SELECT fault, mend FROM (SELECT) one LEFT JOIN pg_publication p ON pubname = $1"
     " LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = $2,"
-    " format('ALTER PUBLICATION %I', pubname) change, LATERAL (VALUES"
+    " format('ALTER PUBLICATION %I', $1) change, LATERAL (VALUES"
     "  (1, p.oid IS NULL, 'does not exist', NULL),"
     "  (2, NOT pubinsert, 'leaves out inserts', change || ' SET (publish = ''insert'')'),"
     "  (3, $4 AND NOT pubviaroot, 'gives rows under the names of their partitions',"
@@ -120,10 +120,10 @@ bool slot_check_columns(const struct database_settings *database, const struct t
     AUTO(router_free) struct router *router = router_new(database, shape, false, error);
 
     for (size_t i = 0; router && i < shape->column_count; i++) {
-        if (!shape->columns[i].generated ||
-            !(router_reads(router, i) || shape->roles[ROLE_AGGREGATE_ID] == i))
+        if (!shape->columns[i].generated || !router_reads(router, i))
             continue;
-        error_set(error, ERROR_TABLE, "column %s of table %s is generated, and the WAL stream leaves it out",
+        error_set(error, ERROR_TABLE,
+                  "a route uses column %s of table %s, which is generated and not in the WAL stream",
                   shape->columns[i].quoted, table->qualified);
         return error_hint(error, "Have the application write the column, or set source = \"poll\".");
     }

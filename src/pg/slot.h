@@ -36,7 +36,7 @@ bool slot_inspect(struct pg_conn *conn, const char *slot, struct slot_facts *fac
 bool slot_check_publication(struct pg_conn *conn, const struct table *table, const char *publication,
                             struct error *error);
 
-/* Fails with ERROR_TABLE if events would need a generated column, which no stream carries. */
+/* Fails with ERROR_TABLE if a route uses a generated column, which no stream carries. */
 bool slot_check_columns(const struct database_settings *database, const struct table *table,
                         struct error *error);
 
@@ -61,6 +61,7 @@ struct slot_standing {
     uint64_t position;
     const char *loss;  /* NULL if the stream can go on from `position`; else why not, as in "was dropped" */
     const char *doubt; /* NULL if the table has every event that is not yet published; else why it may not */
+    char *message_prefix; /* that init has recorded, or NULL */
     bool polled;
 };
 
@@ -70,11 +71,16 @@ void slot_standing_free(struct slot_standing *standing);
 #define slot_standing_free_at slot_standing_free
 
 /* Each fails, with the remedy, if the standing rules its source out. Streaming: ERROR_NEEDS_INIT unless
- * `names` are the recorded ones, and ERROR_SLOT_LOST for a loss that the table cannot make good. */
+ * `names` and the message prefix are the recorded ones, and ERROR_SLOT_LOST for a loss that the table cannot
+ * make good. */
 bool slot_allows_streaming(const struct database_settings *database, const struct slot_standing *standing,
                            const struct slot_names *names, struct error *error);
 bool slot_allows_polling(const struct database_settings *database, const struct slot_standing *standing,
                          struct error *error);
+
+/* Sets ERROR_NEEDS_INIT, and returns false. */
+bool slot_needs_init(const struct database_settings *database, const struct slot_names *names,
+                     struct error *error);
 
 /* For polling: fails with ERROR_SLOT_UNUSED while a slot is left behind. */
 bool slot_check_unused(const struct database_settings *database, const struct slot_standing *standing,

@@ -45,14 +45,14 @@ enum field {
     POSITION,
     SAME_MEMBERSHIP,
     TABLE_TELLS,
-    HAS_MESSAGES,
+    MESSAGE_PREFIX,
     POLLED,
     ELSEWHERE,
 };
 
 static const char standing_sql[] =
     "SELECT slot, publication, position - '0/0', membership = " MEMBERSHIP_SQL ", table_tells,"
-    "  message_prefix IS NOT NULL, polled, EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = slot"
+    "  message_prefix, polled, EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = slot"
     "   AND database <> current_database())"
     " FROM outboxd.streams JOIN outboxd.tables t ON t.id = table_id WHERE schema_name = $1 AND table_name = $2";
 
@@ -71,7 +71,7 @@ static const char *find_loss(const struct slot_standing *standing, const PGresul
 static const char *find_doubt(const struct database_settings *database, const PGresult *record) {
     if (database->after_publish == AFTER_KEEP)
         return "\"keep\" leaves no mark on published rows";
-    if (pg_boolean(record, 0, HAS_MESSAGES))
+    if (pg_text(record, 0, MESSAGE_PREFIX))
         return "logical messages have no rows";
     return pg_boolean(record, 0, TABLE_TELLS) ? NULL : "some of its events leave no pending row";
 }
@@ -93,6 +93,8 @@ bool slot_read_standing(struct pg_conn *conn, const struct database_settings *da
             standing->position = (uint64_t)pg_integer(record, 0, POSITION);
             standing->loss = find_loss(standing, record);
             standing->doubt = find_doubt(database, record);
+            if (pg_text(record, 0, MESSAGE_PREFIX))
+                standing->message_prefix = must_strdup(pg_text(record, 0, MESSAGE_PREFIX));
             standing->polled = pg_boolean(record, 0, POLLED);
             return true;
         }
@@ -103,6 +105,17 @@ bool slot_read_standing(struct pg_conn *conn, const struct database_settings *da
 
 void slot_standing_free(struct slot_standing *standing) {
     slot_names_free(&standing->names);
+    free(TAKE(standing->message_prefix));
+}
+
+bool slot_needs_init(const struct database_settings *database, const struct slot_names *names,
+                     struct error *error) {
+    error_set(error, ERROR_NEEDS_INIT, "the table is not set up for slot \"%s\", publication \"%s\" and %s%s",
+              names->slot, names->publication,
+              database->message_prefix ? "message_prefix " : "no message_prefix",
+              database->message_prefix ? database->message_prefix : "");
+    return error_hint(error, "Run: sudo outboxctl -d %s init --as postgres (or with --admin CONNINFO).",
+                      database->name);
 }
 
 bool slot_allows_streaming(const struct database_settings *database, const struct slot_standing *standing,
@@ -114,13 +127,12 @@ bool slot_allows_streaming(const struct database_settings *database, const struc
         return error_hint(error, "To go on without those events, run: outboxctl -d %s slot reset",
                           database->name);
     }
-    if (standing->recorded && strcmp(standing->names.publication, names->publication) == 0 &&
-        (standing->facts.state == SLOT_MISSING || strcmp(standing->names.slot, names->slot) == 0))
-        return true;
-    error_set(error, ERROR_NEEDS_INIT, "the table is not set up for slot \"%s\" and publication \"%s\"",
-              names->slot, names->publication);
-    return error_hint(error, "Run: sudo outboxctl -d %s init --as postgres (or with --admin CONNINFO).",
-                      database->name);
+    bool same_names =
+        standing->recorded && strcmp(standing->names.publication, names->publication) == 0 &&
+        (standing->facts.state == SLOT_MISSING || strcmp(standing->names.slot, names->slot) == 0);
+    return (same_names &&
+            slice_equal(slice_of(standing->message_prefix), slice_of(database->message_prefix))) ||
+           slot_needs_init(database, names, error);
 }
 
 bool slot_allows_polling(const struct database_settings *database, const struct slot_standing *standing,

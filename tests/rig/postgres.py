@@ -165,6 +165,22 @@ class Postgres(process.Resource):
     def thaw(self) -> None:
         process.signal_family(self._child, signal.SIGCONT)
 
+    @contextmanager
+    def setting(self, name: str, value: str) -> Iterator[None]:
+        """Gives the whole server a setting that needs no restart, during the block."""
+        def change(statement: str, parameters: Any = None) -> None:
+            loaded = self.admin.value("SELECT pg_conf_load_time()")
+            self.admin.sql(statement, parameters)
+            self.admin.sql("SELECT pg_reload_conf()")
+            wait_for(lambda: self.admin.value("SELECT pg_conf_load_time()") > loaded, "the server to reload")
+
+        change(f"ALTER SYSTEM SET {name} = %s", [value])
+        try:
+            yield
+        finally:
+            self.start()
+            change(f"ALTER SYSTEM RESET {name}")
+
     def create_database(self, name: str | None = None, encoding: str = "UTF8") -> Database:
         name = name or process.unique("shop")
         with closing(self.admin.connect()) as connection:
