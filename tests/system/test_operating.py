@@ -147,3 +147,43 @@ def test_pause_does_not_believe_an_old_report(relay, database):
         wait_for(lambda: report_as_an_instance(database, "paused") or pause.done(), "pause to return")
         assert "nothing is in flight" in pause.result().stdout
     assert report(relay, "status")["state"] == "paused"
+
+
+def test_a_pause_spans_instances_and_restarts(relay, make_relay, database, oracle, kafka_proxy, source):
+    relay.launch()
+    other = make_relay({**relay.config, "control_socket": str(relay.folder / "other")}).start()
+    kafka_proxy.delay(0.02)
+    with oracle.writers(threads=2):
+        oracle.wait_for_flow()
+        assert ("pins WAL" in relay.ctl("pause").stderr) == (source == "wal")
+        arrived = oracle.verdict() and oracle.poll()
+        assert arrived == database.value("SELECT count(published_at) FROM outbox")
+        other.stop()
+        other.start()
+        stays(lambda: oracle.poll() == arrived, "nothing is published")
+        status = report(relay, "status")
+        assert (status["state"], len(status["instances"])) == ("paused", 2) and status["pending"] > 0
+        relay.ctl("resume")
+        oracle.wait_for_flow()
+    assert oracle.check().duplicates == 0
+
+
+def test_a_held_aggregate_goes_on_after_a_skip(relay, database, kafka, oracle, after_publish, source):
+    def held():
+        return {event["aggregate_id"]: event["event_id"]
+                for group in report(relay, "held")["groups"] for event in group["events"]}
+
+    relay.config["kafka"]["properties"] = ["message.max.bytes=20000"]
+    relay.launch()
+    oracle.write(["big"], pad=30000)
+    oracle.write(["big", "small"], each=2)
+    event = wait_for(held, "a hold")["big"]
+    assert concerns(report(relay, "status", status=1)) == {"event_held"}
+    relay.ctl("retry", event)
+    wait_for(lambda: database.value("SELECT isfinite(retry_at) FROM outboxd.holds"), "the try")
+    relay.ctl("skip", event)
+    oracle.write(["big"])
+    records = kafka.read(oracle.topic, 5)
+    assert [json.loads(record.value)["n"] for record in records if record.key == b"big"] == [2, 3, 4]
+    wait_for(lambda: report(relay, "status", status=None)["state"] == "idle", "the relay to be idle")
+    assert database.sql("SELECT event_id FROM outboxd.skipped") == [(event,)]
