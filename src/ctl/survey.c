@@ -30,7 +30,8 @@ bool survey_take(const struct outbox *outbox, struct survey *survey, struct erro
     for (int row = 0; row < PQntuples(survey->instances); row++)
         survey->events_per_second += pg_integer(survey->instances, row, INSTANCE_RATE);
     survey->backlog = (struct backlog){.pending = -1, .oldest_ms = -1};
-    return (outbox->database->after_publish == AFTER_KEEP ||
+    return (!survey->slot || slot_inspect(conn, survey->slot, &survey->slot_facts, error)) &&
+           (outbox->database->after_publish == AFTER_KEEP ||
             backlog_read(conn, outbox->table, outbox->table->first_seq, &survey->backlog, error));
 }
 
