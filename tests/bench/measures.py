@@ -22,7 +22,7 @@ WARM_UP_S = 2
 ANY_PENDING = "SELECT seq FROM outbox WHERE published_at IS NULL ORDER BY seq + 0 DESC LIMIT 1"
 
 
-def _watch_kafka(contender: Contender) -> float:
+def watch_kafka(contender: Contender) -> float:
     """Returns when all that was written is in Kafka, with the last moment at which nothing new was.
 
     Looks seldom while the end is far off, so as to leave the cores to the contender.
@@ -71,7 +71,7 @@ def _drain(contender: Contender) -> Sample:
         launched_at = time.monotonic()
         contender.start()
         cpu = 0 if contender.timed_from_launch else meters.cpu_seconds(contender.pid)
-        empty_at = _watch_kafka(contender)
+        empty_at = watch_kafka(contender)
         ended_at = _watch_tables(trial, connections)
         server_cpu = meters.family_cpu_seconds(trial.stage.postgres.pid) - server_cpu
     sample = {"rate": events / (ended_at - (launched_at if contender.timed_from_launch else empty_at)),
@@ -125,7 +125,7 @@ def _stopwatch(contender: Contender) -> Iterator[list[tuple[float, float]]]:
         process.wait_until_up(child, output, lambda: "ready" in process.read_log(output))
         before = trial.written
         yield timings
-        _watch_kafka(contender)
+        watch_kafka(contender)
         child.terminate()
         child.wait(PATIENCE_S)
     finally:
@@ -142,7 +142,7 @@ def _start_flowing(contender: Contender) -> None:
     wait_for(lambda: contender.require_alive() or contender.trial.in_kafka(), "the first event")
 
 
-def _latency(contender: Contender) -> Sample:
+def latency_of(contender: Contender) -> Sample:
     trial = contender.trial
     with _stopwatch(contender) as timings:
         measured_from, cpu = time.time() + WARM_UP_S, meters.cpu_seconds(contender.pid)
@@ -156,7 +156,7 @@ def _latency(contender: Contender) -> Sample:
 def latency(trial: Trial, make: Maker) -> Iterator[Sample]:
     with make(trial) as contender:
         _start_flowing(contender)
-        yield _latency(contender)
+        yield latency_of(contender)
 
 
 def idle(trial: Trial, make: Maker) -> Iterator[Sample]:
@@ -187,7 +187,7 @@ def commit_rate(trial: Trial, make: Maker) -> Iterator[Sample]:
                      ["--client=16"]) as application:
             events = trial.write_live(seconds)
             commits = application.transactions()
-        _watch_kafka(contender)
+        watch_kafka(contender)
         yield {"commits": commits / seconds, "written": events / seconds}
 
 
@@ -197,7 +197,7 @@ def drain_then_latency(trial: Trial, make: Maker, old_snapshot: bool) -> Iterato
             execute(report, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT FROM pg_class LIMIT 1")
         drained = _drain(contender)
         trial.database.sql("CHECKPOINT")
-        yield _latency(contender) | drained
+        yield latency_of(contender) | drained
 
 
 def drains_after_history(trial: Trial, make: Maker) -> Iterator[Sample]:
@@ -212,7 +212,7 @@ def latency_while_clearing(trial: Trial, make: Maker) -> Iterator[Sample]:
     with make(trial) as contender:
         began = time.monotonic()
         _start_flowing(contender)
-        sample = _latency(contender)
+        sample = latency_of(contender)
         seconds = time.monotonic() - began
         left = trial.database.value("SELECT count(*) FROM outbox WHERE aggregate_type = 'history'")
     if rows := trial.workload.published_rows:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Callable, Iterator, Mapping
 
-from bench import measures, operations
+from bench import measures, operations, troubles
 from bench.contenders import (CONNECT_JVM, FOR_LATENCY, FOR_THROUGHPUT, TUNED_JVM, Contender, Debezium, Maker,
                               Outboxd, Textbook)
 from bench.results import Results, Sample
@@ -177,5 +177,24 @@ def wide() -> dict[str, Scenario]:
     }
 
 
+def trouble() -> dict[str, Scenario]:
+    def holds(mode: str) -> list[Entry]:
+        workload = replace(BACKLOG, per_transaction=BACKLOG.events, rate=1000)
+        cases = {PLAIN: (0, 0), "1 hold": (1, 1_000_000), "100,000 holds": (100_000, 1_000_000)}
+        return [entry for case, (count, waiting) in cases.items() for entry in entries(
+            partial(troubles.beside_holds, holds=count, waiting=waiting), workload, [mode], case)]
+
+    scenario = partial(Scenario, "trouble", repeats=1)
+    return {
+        "holds": scenario([*holds(MARK), *holds(KEEP)]),
+        "huge-row": scenario(entries(partial(troubles.huge_row, size=300_000_000), Workload(events=0),
+                                     [MARK, KEEP], "300 MB")),
+        "takeover": scenario([
+            Entry(mode, replace(BACKLOG, events=1000, per_transaction=1000),
+                  partial(troubles.takeover, fault=fault, **MODE_SETTINGS[mode]), fault)
+            for mode in (MARK, KEEP) for fault in ("SIGTERM", "SIGKILL", "SIGSTOP", "cut", "restart")]),
+    }
+
+
 def catalogue(results: Results) -> dict[str, Scenario]:
-    return headline(results) | long() | wide()
+    return headline(results) | long() | wide() | trouble()

@@ -138,9 +138,13 @@ class Trial(process.Resource):
         self.written += each * len(self.databases)
         return each * len(self.databases)
 
+    def write_at_once(self, count: int) -> None:
+        lane = f"'{process.unique('s')}'"
+        self.database.sql(self.workload.insert(self._type_prefix, lane, "0", str(count - 1)))
+        self.written += count
+
     def write_one(self) -> None:
-        self.database.sql(self.workload.insert(self._type_prefix, f"'{process.unique('s')}'", "0", "0"))
-        self.written += 1
+        self.write_at_once(1)
 
     def write_live(self, seconds: int) -> int:
         """Writes at the workload's rate, with Poisson arrivals. Returns how many events that came to."""

@@ -90,4 +90,9 @@ TARGETS = [
     *_steady("backlog-10x", "10x", MODES, {"rate": 0.9, "rss_mb": 1.1}),
     *_steady("retained", "retained", [MARK], {"rate": 0.9, "rss_mb": 1.1}),
     Target("janitor", MARK, "p99_ms", 2, case="clearing", base_case=PLAIN),
+    *(target for case in ("1 hold", "100,000 holds") for mode in (MARK, KEEP) for target in (
+        Target("holds", mode, "rate", 0.8, case=case, base_case=PLAIN),
+        Target("holds", mode, "p99_ms", 1000, case=case))),
+    *(Target("takeover", mode, "seconds", bound, case=fault) for mode in (MARK, KEEP)
+      for fault, bound in (("SIGTERM", 1), ("SIGKILL", 10), ("SIGSTOP", 10), ("cut", 10), ("restart", 1))),
 ]
