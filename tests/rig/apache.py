@@ -4,6 +4,8 @@ import fcntl
 import hashlib
 import os
 import signal
+import socket
+import struct
 import subprocess
 import uuid
 from base64 import urlsafe_b64encode
@@ -83,6 +85,30 @@ class RemoteKafka(Kafka):
             return all(current[name].value == value for name, value in settings.items())
 
         wait_for(applied, f"the new settings of {topic}")
+
+    def is_in_sync(self) -> bool:
+        """Whether every replica of every partition is."""
+        return all(len(partition.isrs) == len(partition.replicas)
+                   for topic in self.admin.list_topics(timeout=PATIENCE_S).topics.values()
+                   for partition in topic.partitions.values())
+
+    def move_leaders(self, topic: str) -> None:
+        """Makes another replica of each partition the preferred one, and waits until the controller has
+        acted on that: set leader.imbalance.check.interval.seconds low."""
+        partitions = self.admin.list_topics(timeout=PATIENCE_S).topics[topic].partitions
+        orders = {number: sorted(each.replicas, key=lambda broker: (broker <= each.leader, broker))
+                  for number, each in partitions.items()}
+        # librdkafka has no call for AlterPartitionReassignments. Each length here is one more than the count.
+        request = struct.pack(">hhihxiBB", 45, 0, 0, -1, 10_000, 2, len(topic) + 1) + topic.encode()
+        request += bytes([len(orders) + 1])
+        for number, order in orders.items():
+            request += struct.pack(f">iB{len(order)}ix", number, len(order) + 1, *order)
+        request += bytes(2)
+        with socket.create_connection((HOST, self.ports[0]), PATIENCE_S) as broker:
+            broker.sendall(struct.pack(">i", len(request)) + request)
+            broker.recv(1 << 16)
+        wait_for(lambda: self.leaders(topic) == {number: order[0] for number, order in orders.items()},
+                 f"the new leaders of {topic}", 15)
 
     def delete_topic(self, topic: str) -> None:
         self.finish(self.admin.delete_topics([topic]))

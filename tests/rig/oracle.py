@@ -10,7 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import cached_property
-from typing import Any, Iterable, Iterator, Sequence
+from typing import Any, Callable, Iterable, Iterator, Sequence
 
 import psycopg2
 
@@ -79,16 +79,22 @@ class Oracle(process.Resource):
 
     @contextmanager
     def writers(self, threads: int = 3, aggregates: int = 20, each: int = 3, pause: float = 0.005,
-                seed: int = 0) -> Iterator[None]:
+                seed: int = 0, prefix: str = "a", width: int = 3, durable: bool = True,
+                rests: Callable[[], bool] = bool) -> Iterator[None]:
         """Keeps writing during the block, through outages too.
 
         Transactions stay open for up to `pause`, so they commit out of turn. One in ten rolls back.
+        Each touches up to `width` aggregates. None begins while `rests` says so.
         """
         done = threading.Event()
 
         def transact(connection: Connection, dice: random.Random) -> None:
-            names = {f"a{dice.randrange(aggregates)}" for _ in range(3)}
+            names = {f"{prefix}{dice.randrange(aggregates)}" for _ in range(width)}
             rollback = dice.random() < 0.1
+            while rests() and not done.wait(0.02):
+                continue
+            if not durable:
+                execute(connection, "SET LOCAL synchronous_commit = off")
             self.write(sorted(names), dice.randint(1, each), rollback=rollback, connection=connection)
             done.wait(dice.uniform(0, pause))
             if rollback:
@@ -109,7 +115,8 @@ class Oracle(process.Resource):
                     done.wait(0.05)
 
         with ThreadPoolExecutor(threads) as pool:
-            running = [pool.submit(keep_writing, random.Random(f"{seed}/{each}")) for each in range(threads)]
+            running = [pool.submit(keep_writing, random.Random(f"{seed}/{prefix}/{number}"))
+                       for number in range(threads)]
             try:
                 yield
             finally:
@@ -123,7 +130,7 @@ class Oracle(process.Resource):
 
     def _see(self, records: Iterable[Record]) -> None:
         for record in records:
-            event = json.loads(record.value)
+            event = json.loads(record.value.decode())
             if event["doomed"]:
                 self.judge.see_invented(f"{event['aggregate']} #{event['n']}")
             else:

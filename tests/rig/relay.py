@@ -23,6 +23,13 @@ def is_sanitized() -> bool:
     return re.search(rb"__[at]san_init", (BUILD / "outboxd").read_bytes()) is not None
 
 
+def preloading(source: str, folder: Path) -> dict[str, str]:
+    """Builds a C file of tests/system, and returns the environment that loads it into a program."""
+    library = folder / Path(source).with_suffix(".so")
+    process.run(["cc", "-shared", "-fPIC", "-o", library, process.ROOT / "tests/system" / source])
+    return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+
+
 def _environment(extra: Mapping[str, str]) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items()
                  if not name.startswith(("PG", "NOTIFY_SOCKET", "JOURNAL_STREAM", "WATCHDOG_"))}

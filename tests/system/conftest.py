@@ -46,7 +46,7 @@ def own():
 
 @pytest.fixture(scope="session")
 def cluster():
-    with Postgres({"fsync": "off", "shared_buffers": "32MB"}) as server:
+    with Postgres({"fsync": "off", "shared_buffers": "32MB", "max_prepared_transactions": 2}) as server:
         yield server
 
 

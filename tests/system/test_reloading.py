@@ -14,7 +14,7 @@ from rig.config import config_for, database_entry, render
 from rig.oracle import Oracle
 from rig.postgres import Postgres
 from rig.process import HOST
-from rig.relay import BUILD, run_program
+from rig.relay import BUILD, preloading, run_program
 from rig.scrape import Pages, fetch
 from rig.wait import PATIENCE_S, stays, wait_for
 
@@ -230,10 +230,8 @@ def test_a_reload_ends_although_kafka_never_answers(relay, oracle, kafka, kafka_
 
 
 def test_a_reload_that_waits_on_a_name_lookup_holds_up_nothing(relay, oracle, tmp_path, own):
-    library = tmp_path / "stuck_lookup.so"
-    process.run(["cc", "-shared", "-fPIC", "-o", library, process.ROOT / "tests/system/stuck_lookup.c"])
     pages = Pages(relay.init())
-    relay.env.update(LD_PRELOAD=str(library), ASAN_OPTIONS="verify_asan_link_order=0")
+    relay.env.update(preloading("stuck_lookup.c", tmp_path))
     relay.start()
     relay.config["metrics"] = {"listen": "stuck.invalid:9477"}
     relay.write_config()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rig import process
+from rig.relay import preloading
 from rig.wait import wait_for
 
 STOP_S = 5
@@ -44,10 +44,8 @@ def test_sigterm_does_not_wait_for_a_frozen_server(relay, oracle, postgres_proxy
 
 @pytest.mark.parametrize("server", ["postgres", "kafka"])
 def test_sigterm_does_not_wait_for_a_name_lookup(relay, database, tmp_path, server):
-    library = tmp_path / "stuck_lookup.so"
-    process.run(["cc", "-shared", "-fPIC", "-o", library, process.ROOT / "tests/system/stuck_lookup.c"])
     relay.init()
-    relay.env.update(LD_PRELOAD=str(library), ASAN_OPTIONS="verify_asan_link_order=0")
+    relay.env.update(preloading("stuck_lookup.c", tmp_path))
     if server == "postgres":
         relay.database["conninfo"] = database.conninfo(host="stuck.invalid")
     else:

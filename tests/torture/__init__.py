@@ -1,0 +1,1 @@
+"""make torture: random faults under load, and one judge of what reaches Kafka."""
