@@ -32,6 +32,7 @@ CREATE TABLE outboxd.tables (
   -- Add one in every transaction that removes a hold or makes older rows pending: readers start again
   -- from the oldest pending event when it changes.
   rewinds bigint NOT NULL DEFAULT 0,
+  recorded_at timestamptz NOT NULL DEFAULT now(),
   UNIQUE (schema_name, table_name)
 );
 
@@ -109,6 +110,7 @@ CREATE TABLE outboxd.skipped (
   message bytea,
   reason text NOT NULL,
   skipped_at timestamptz NOT NULL DEFAULT now(),
+  replayed_at timestamptz,  -- NULL until `outboxctl replay` has published it
   PRIMARY KEY (table_id, seq)
 );
 

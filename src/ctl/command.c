@@ -13,6 +13,16 @@ const char *ctl_option(const struct ctl *ctl, const char *name) {
     return NULL;
 }
 
+long ctl_count_option(const struct ctl *ctl, const char *name, long fallback, long most) {
+    const char *value = ctl_option(ctl, name);
+    char *end = NULL;
+
+    if (!value)
+        return fallback;
+    long count = strtol(value, &end, 10);
+    return *end || count < 1 || count > most ? 0 : count;
+}
+
 int ctl_usage_error(const char *format, ...) {
     struct error error;
     char message[sizeof error.message];

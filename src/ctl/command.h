@@ -57,6 +57,9 @@ struct command {
 /* The option's last value: "" if it takes none, NULL if it was not given. */
 const char *ctl_option(const struct ctl *ctl, const char *name);
 
+/* The option as a number from 1 to `most`: `fallback` if it was not given, 0 if it is anything else. */
+long ctl_count_option(const struct ctl *ctl, const char *name, long fallback, long most);
+
 /* Says what is wrong with the command line, and returns EX_USAGE. */
 int ctl_usage_error(const char *format, ...) PRINTF_LIKE(1);
 

@@ -41,13 +41,8 @@ static const char holds_sql[] =
 
 /* Returns 0 if --limit is wrong. */
 static long events_to_show(const struct ctl *ctl) {
-    const char *limit = ctl_option(ctl, "limit");
-    char *end = NULL;
-
-    if (!limit)
-        return ctl_option(ctl, "topic") ? EVENTS_SHOWN_OF_TOPIC : EVENTS_SHOWN;
-    long count = strtol(limit, &end, 10);
-    return *end || count < 1 || count > MOST_EVENTS_SHOWN ? 0 : count;
+    return ctl_count_option(ctl, "limit", ctl_option(ctl, "topic") ? EVENTS_SHOWN_OF_TOPIC : EVENTS_SHOWN,
+                            MOST_EVENTS_SHOWN);
 }
 
 static void add_event(const PGresult *holds, int row, struct grid *grid, json_object *event) {

@@ -101,8 +101,9 @@ static void log_quietly(const rd_kafka_t *client, int level, const char *facilit
               message);
 }
 
-rd_kafka_t *client_new(const struct kafka_settings *settings, const struct client_access *access,
-                       const struct property *fixed, struct error *error) {
+static rd_kafka_t *handle_new(rd_kafka_type_t type, const struct kafka_settings *settings,
+                              const struct client_access *access, const struct property *fixed,
+                              struct error *error) {
     rd_kafka_conf_t *conf = rd_kafka_conf_new();
     rd_kafka_t *client = NULL;
     char cause[512];
@@ -110,7 +111,7 @@ rd_kafka_t *client_new(const struct kafka_settings *settings, const struct clien
     rd_kafka_conf_set_log_cb(conf, log_quietly);
     rd_kafka_conf_set_events(conf, RD_KAFKA_EVENT_DR | RD_KAFKA_EVENT_ERROR);
     if (configure(conf, settings, access, fixed, error)) {
-        client = rd_kafka_new(RD_KAFKA_PRODUCER, conf, cause, sizeof cause);
+        client = rd_kafka_new(type, conf, cause, sizeof cause);
         if (!client) {
             error_set(error, ERROR_KAFKA_CONNECTION, "could not set up a Kafka client: %s", cause);
             error_hint(error,
@@ -124,6 +125,16 @@ rd_kafka_t *client_new(const struct kafka_settings *settings, const struct clien
     if (uses_token(settings) && !client_set_secret(client, settings, access->secret, error))
         client_free(TAKE(client));
     return client;
+}
+
+rd_kafka_t *client_new(const struct kafka_settings *settings, const struct client_access *access,
+                       const struct property *fixed, struct error *error) {
+    return handle_new(RD_KAFKA_PRODUCER, settings, access, fixed, error);
+}
+
+rd_kafka_t *client_new_consumer(const struct kafka_settings *settings, const struct client_access *access,
+                                const struct property *fixed, struct error *error) {
+    return handle_new(RD_KAFKA_CONSUMER, settings, access, fixed, error);
 }
 
 bool client_set_secret(rd_kafka_t *client, const struct kafka_settings *settings, const char *secret,

@@ -23,6 +23,8 @@ struct property {
  * reports and errors arrive as events on the handle's main queue. */
 rd_kafka_t *client_new(const struct kafka_settings *settings, const struct client_access *access,
                        const struct property *fixed, struct error *error);
+rd_kafka_t *client_new_consumer(const struct kafka_settings *settings, const struct client_access *access,
+                                const struct property *fixed, struct error *error);
 
 /* Returns at once: librdkafka may block on a name lookup, so it ends on a thread of its own. Every
  * topic and queue of the handle must be destroyed first. */

@@ -187,8 +187,9 @@ static bool describe_published(struct pg_conn *conn, struct table *table, struct
     for (struct slice list = slice_of(table->mark_sql); fragment_next_item(&list, &item);) {
         struct slice value = {0};
         AUTO(free) char *name = fragment_assignment(item, &value);
-        const struct column *column = &table->shape.columns[column_named(&table->shape, name)];
-        if (column == table_column(table, ROLE_PUBLISHED_AT)) {
+        size_t index = column_named(&table->shape, name);
+        const struct column *column = &table->shape.columns[index];
+        if (index == table->shape.roles[ROLE_PUBLISHED_AT]) {
             text_format(&sql, " AND %s IS NOT NULL", column->quoted);
             continue;
         }

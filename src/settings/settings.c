@@ -91,16 +91,21 @@ static char *spell_duration(int64_t ms) {
     return must_format("%" PRId64 "%s", ms / units[unit].ms, units[unit].suffix);
 }
 
-static bool load_duration(struct loader *loader, const struct setting *setting, const char *value,
-                          int64_t *field) {
+bool duration_parse(const char *value, int64_t *ms) {
     char *suffix = NULL;
     int64_t count = strtoll(value, &suffix, 10);
 
     suffix += strspn(suffix, " ");
     for (size_t i = 0; i < COUNT_OF(units); i++)
-        if (strcmp(suffix, units[i].suffix) == 0 && !__builtin_mul_overflow(count, units[i].ms, field) &&
-            *field >= setting->least && *field <= setting->most)
-            return true;
+        if (strcmp(suffix, units[i].suffix) == 0 && !__builtin_mul_overflow(count, units[i].ms, ms))
+            return isdigit((unsigned char)*value);
+    return false;
+}
+
+static bool load_duration(struct loader *loader, const struct setting *setting, const char *value,
+                          int64_t *field) {
+    if (duration_parse(value, field) && *field >= setting->least && *field <= setting->most)
+        return true;
 
     AUTO(free) char *least = spell_duration(setting->least);
     AUTO(free) char *most = spell_duration(setting->most);

@@ -93,6 +93,9 @@ struct settings *settings_load(const char *path, struct error *error);
 void settings_free(struct settings *settings);
 DEFINE_AUTO(struct settings *, settings_free)
 
+/* A whole number and a unit, such as "7d". */
+bool duration_parse(const char *value, int64_t *ms);
+
 /* The config file's words. */
 const char *role_name(enum role role);
 const char *source_kind_name(enum source_kind source);

@@ -38,7 +38,8 @@ def test_two_instances_clear_old_rows_without_a_scan_and_then_hang_up(relay, mak
         other.start()
         wait_for(lambda: statistics()[0] >= 18_000, "the old rows to go")
     wait_for(lambda: not database.sql("""SELECT FROM pg_stat_activity WHERE datname = current_database()
-                                         AND application_name = 'outboxd janitor'"""), "the janitors to hang up")
+                                         AND application_name = 'outboxd janitor'"""),
+             "the janitors to hang up")
     assert statistics() == (18_000, 0)
     wait_for_rows(database, {"recent": 100, "held": 1})
     assert "could not delete" not in relay.log + other.log
