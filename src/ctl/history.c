@@ -5,7 +5,7 @@
 #include "pg/rows.h"
 
 #include <fnmatch.h>
-#include <inttypes.h>
+#include <stdio.h>
 
 #define POSTGRES_EPOCH_USEC INT64_C(946684800000000)
 #define LAST_USEC INT64_C(253402300799999999) /* of the year 9999 */
@@ -72,24 +72,43 @@ static bool read_range_end(const struct history *history, const char *value, int
     return true;
 }
 
-/* A skipped event's row is marked like any other, and "keep" does not mark at all. */
-static char *published_sql(const struct outbox *outbox) {
-    static const char *const elsewhere[] = {"skipped", "queue"};
+/* The copy's column is renamed, so that it hides none of the table's. */
+static char *not_copied_sql(const struct outbox *outbox, const char *into) {
     const struct table *table = outbox->table;
     AUTO(free) char *id = rows_bytes_sql(table, table->shape.roles[ROLE_ID]);
     AUTO(free) char *stored_id = rows_stored_sql(table, table->shape.roles[ROLE_ID]);
-    bool keeps = outbox->database->after_publish == AFTER_KEEP;
-    struct text sql = {0};
 
-    text_add(&sql, table->published_sql ? table->published_sql : keeps ? "true" : "false");
-    /* The copy's columns are renamed, so that they hide none of the table's. */
-    for (size_t i = 0; i < (keeps ? 2 : 1); i++)
-        text_format(
-            &sql,
-            " AND NOT EXISTS (SELECT FROM (SELECT %s FROM outboxd.%s WHERE table_id = %s) outboxd_copy (outboxd_id)"
-            " WHERE outboxd_id = %s)",
-            stored_id, elsewhere[i], outbox->id, id);
-    return text_take(&sql);
+    return must_format(
+        "NOT EXISTS (SELECT FROM (SELECT %s FROM outboxd.%s WHERE table_id = %s) outboxd_copy (outboxd_id)"
+        " WHERE outboxd_id = %s)",
+        stored_id, into, outbox->id, id);
+}
+
+/* The rows that the stream has yet to bring will be queued too. */
+static char *not_held_sql(const struct outbox *outbox) {
+    const struct table *table = outbox->table;
+
+    if (!table_column(table, ROLE_SEQUENCE))
+        return not_copied_sql(outbox, "queue");
+    AUTO(free) char *aggregate = rows_key_sql(table);
+    AUTO(free) char *stored_seq = rows_stored_sql(table, table->shape.roles[ROLE_SEQUENCE]);
+    return must_format(
+        "NOT EXISTS (SELECT FROM (SELECT aggregate, min(encode(%s, 'escape')::bigint) FROM outboxd.queue"
+        " WHERE table_id = %s GROUP BY 1) outboxd_copy (outboxd_held, outboxd_from)"
+        " WHERE outboxd_held = %s AND outboxd_from <= %s)",
+        stored_seq, outbox->id, aggregate, table_quoted(table, ROLE_SEQUENCE));
+}
+
+/* A skipped event's row is marked like any other, and "keep" does not mark at all. */
+static char *published_sql(const struct history *history) {
+    enum after_publish after_publish = history->outbox.database->after_publish;
+
+    if (after_publish == AFTER_DELETE)
+        return must_strdup("false");
+    AUTO(free)
+    char *done = after_publish == AFTER_KEEP ? not_held_sql(&history->outbox)
+                                             : must_strdup(history->outbox.table->published_sql);
+    return must_format("%s AND %s", done, history->unskipped_sql);
 }
 
 static char *time_sql(const struct table *table) {
@@ -109,13 +128,13 @@ bool history_open(struct history *history, const struct ctl *ctl, const struct d
         return false;
     const struct table *table = history->outbox.table;
     history->router = router_new(database, &table->shape, false, error);
-    history->row = must_calloc(table->shape.column_count, sizeof *history->row);
-    history->published_sql = published_sql(&history->outbox);
+    history->unskipped_sql = not_copied_sql(&history->outbox, "skipped");
+    history->published_sql = published_sql(history);
     history->time_sql = time_sql(table);
     /* `init` leaves 0 in the rows that were published before it added the column. */
-    history->rank_sql = must_format(
-        "coalesce(nullif(%s, 0), '%" PRId64 "'::bigint)",
-        table_column(table, ROLE_SEQUENCE) ? table_quoted(table, ROLE_SEQUENCE) : "0", UNNUMBERED);
+    history->rank_sql =
+        must_format("coalesce(nullif(%s, 0), " UNNUMBERED_SQL ")",
+                    table_column(table, ROLE_SEQUENCE) ? table_quoted(table, ROLE_SEQUENCE) : "0");
     history->since_usec = SINCE_EVER;
     history->until_usec = NEVER;
     if (!history->router || !read_time(history, "now", &history->now_usec, error) ||
@@ -132,7 +151,7 @@ bool history_open(struct history *history, const struct ctl *ctl, const struct d
 
 void history_close_at(struct history *history) {
     router_free(history->router);
-    free(history->row);
+    free(history->unskipped_sql);
     free(history->published_sql);
     free(history->time_sql);
     free(history->rank_sql);
@@ -146,13 +165,17 @@ void history_add_range(struct text *sql, const char *time_sql, int64_t since_use
         text_format(sql, " AND %s < '%s'", time_sql, TIME_TEXT(until_usec));
 }
 
-/* Compiling a query that mostly converts values takes longer than it saves. */
+/* Compiling a query that mostly converts values takes longer than it saves. The planner cannot tell how many
+ * rows a join on a hash will have, so it is left only the way that suits any number. */
 bool history_stream(const struct history *history, const char *sql, history_visitor *visit, void *context,
                     struct error *error) {
     struct pg_conn *conn = history->outbox.conn;
     PGconn *raw = pg_raw(conn);
 
-    if (!pg_begin(conn, error) || !pg_discard(pg_command(conn, error, "SET LOCAL jit = off")))
+    if (!pg_begin(conn, error) ||
+        !pg_discard(pg_command(
+            conn, error,
+            "SET LOCAL jit = off; SET LOCAL enable_nestloop = off; SET LOCAL enable_mergejoin = off")))
         return false;
     if (!PQsendQueryParams(raw, sql, 0, NULL, NULL, NULL, NULL, 1) || !PQsetSingleRowMode(raw))
         return pg_fail(conn, NULL, error);
@@ -169,10 +192,9 @@ bool history_stream(const struct history *history, const char *sql, history_visi
     }
 }
 
-const struct slice *history_row(const struct history *history, const PGresult *result, int first) {
-    for (size_t i = 0; i < history->outbox.table->shape.column_count; i++)
-        history->row[i] = pg_slice(result, 0, first + (int)i);
-    return history->row;
+bool history_reads(const struct history *history, size_t column) {
+    return router_reads(history->router, column) ||
+           column == history->outbox.table->shape.roles[ROLE_AGGREGATE_ID];
 }
 
 struct slice record_id(const struct record *record) {

@@ -8,13 +8,13 @@
 #define SINCE_EVER INT64_MIN
 
 /* The rank of a row that has no number: it is older than the order column, or there is none. */
-#define UNNUMBERED INT64_MIN
+#define UNNUMBERED_SQL "'-9223372036854775808'::bigint"
 
 /* Starts zeroed. The pieces of SQL are about a row of the table. */
 struct history {
     struct outbox outbox;
     struct router *router;
-    struct slice *row;   /* see history_row() */
+    char *unskipped_sql;
     char *published_sql; /* leaves out skipped and queued events */
     char *time_sql;      /* when it was published, or failing that created; NULL if the table cannot tell */
     char *rank_sql;      /* its place in its aggregate's order, as a bigint */
@@ -40,8 +40,8 @@ typedef bool history_visitor(const PGresult *row, void *context, struct error *e
 bool history_stream(const struct history *history, const char *sql, history_visitor *visit, void *context,
                     struct error *error);
 
-/* The table's columns, which start at field `first`. It lasts as long as `result`, until the next call. */
-const struct slice *history_row(const struct history *history, const PGresult *result, int first);
+/* Whether a record or an aggregate's name is made of this column. */
+bool history_reads(const struct history *history, size_t column);
 
 /* Of a timestamptz field; SINCE_EVER for NULL. */
 int64_t history_time(const PGresult *result, int field);

@@ -30,6 +30,7 @@ enum field {
 
 struct verification {
     struct history history;
+    struct slice *row;
     struct audit *audit;
     struct findings *findings;
     struct index topics;
@@ -40,6 +41,7 @@ struct verification {
 };
 
 static void verification_free_at(struct verification *verification) {
+    free(verification->row);
     audit_free(verification->audit);
     findings_free(verification->findings);
     index_free(&verification->topics, readback_topic_free);
@@ -77,10 +79,7 @@ static char *events_sql(const struct history *history) {
         if (i == table->shape.roles[ROLE_PAYLOAD] && !routes_by_payload(&history->outbox))
             text_format(&sql, ", CASE WHEN num_nulls(%s) = 0 THEN '0' END", table->shape.columns[i].quoted);
         else
-            text_format(&sql, ", %s",
-                        router_reads(history->router, i) || i == table->shape.roles[ROLE_AGGREGATE_ID]
-                            ? value
-                            : "NULL");
+            text_format(&sql, ", %s", history_reads(history, i) ? value : "NULL");
     }
     text_format(&sql, " FROM %s WHERE %s", table->qualified, history->published_sql);
     history_add_range(&sql, history->time_sql, history->since_usec, NEVER);
@@ -90,7 +89,7 @@ static char *events_sql(const struct history *history) {
 static bool expect_event(const PGresult *result, void *context, struct error *error) {
     struct verification *verification = context;
     const struct history *history = &verification->history;
-    const struct slice *row = history_row(history, result, FIRST_COLUMN);
+    struct slice *row = verification->row;
     struct audit_event event = {
         .aggregate = pg_binary_integer(result, 0, AGGREGATE),
         .rank = pg_binary_integer(result, 0, RANK),
@@ -100,6 +99,8 @@ static bool expect_event(const PGresult *result, void *context, struct error *er
     struct record record;
     struct error ignored;
 
+    for (size_t i = 0; i < history->outbox.table->shape.column_count; i++)
+        row[i] = pg_slice(result, 0, FIRST_COLUMN + (int)i);
     event.bystander = event.time_usec >= history->until_usec;
     if (router_render(history->router, row, &record, &ignored) != CAUSE_NONE || !record_id(&record).data) {
         verification->unchecked += !event.bystander;
@@ -232,6 +233,7 @@ static bool verify_database(struct ctl *ctl, const struct database_settings *dat
     if (history->since_usec == SINCE_EVER && history->time_sql)
         history->since_usec =
             GREATER(LESSER(history->until_usec, history->now_usec) - INT64_C(3600) * 1000000, 0);
+    verification.row = must_calloc(history->outbox.table->shape.column_count, sizeof *verification.row);
     verification.audit = audit_new(
         history->now_usec, history->outbox.table->marks_time && database->after_publish == AFTER_MARK, error);
     verification.findings =
