@@ -128,7 +128,7 @@ static void add_events(struct text *sql, const struct history *history, const st
 
     add_fields(sql, history, form, standing);
     text_format(sql,
-                " FROM %s JOIN outboxd_chosen ON outboxd_aggregate = %s WHERE %s AND (%s OR %s)"
+                " FROM %s, outboxd_chosen WHERE outboxd_aggregate = %s AND %s AND (%s OR %s)"
                 " AND %s >= (SELECT min(outboxd_rank) FROM outboxd_chosen) AND %s >= outboxd_rank"
                 " AND (outboxd_rank = " UNNUMBERED_SQL " AND %s < outboxd_time) IS NOT TRUE",
                 form->from, form->aggregate, form->carried, also, text_string(&form->chosen), form->rank,
@@ -173,12 +173,13 @@ static void add_newer(struct text *sql, const struct history *history, const str
         text_format(&seen, "%s%" PRId64, i > 0 ? "," : "", frontiers[i].seen);
         least = LESSER(least, frontiers[i].sent);
     }
-    text_format(sql,
-                " FROM %s JOIN unnest('{%s}'::bigint[], '{%s}'::bigint[], '{%s}'::bigint[])"
-                " outboxd_frontier (outboxd_aggregate, outboxd_sent, outboxd_seen) ON outboxd_aggregate = %s"
-                " WHERE %s > '%" PRId64 "' AND %s > outboxd_sent",
-                form->from, text_string(&aggregates), text_string(&sent), text_string(&seen), form->aggregate,
-                form->rank, least, form->rank);
+    text_format(
+        sql,
+        " FROM %s, unnest('{%s}'::bigint[], '{%s}'::bigint[], '{%s}'::bigint[])"
+        " outboxd_frontier (outboxd_aggregate, outboxd_sent, outboxd_seen) WHERE outboxd_aggregate = %s"
+        " AND %s > '%" PRId64 "' AND %s > outboxd_sent",
+        form->from, text_string(&aggregates), text_string(&sent), text_string(&seen), form->aggregate,
+        form->rank, least, form->rank);
     if (outbox->database->after_publish == AFTER_KEEP) {
         text_format(sql, " AND %s", history->published_sql);
         return;

@@ -6,6 +6,8 @@ import os
 import signal
 import socket
 import struct
+import socket
+import struct
 import subprocess
 import uuid
 from base64 import urlsafe_b64encode
@@ -24,6 +26,8 @@ from .wait import PATIENCE_S, wait_for
 
 # Starts fast and stays small. A benchmark wants the optimising compiler and more heap.
 QUICK_JVM = ("-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
+
+DELETE_RECORDS = 21
 
 
 def classpath(pom: Path = Path(__file__).with_name("pom.xml")) -> str:
@@ -110,6 +114,18 @@ class RemoteKafka(Kafka):
         wait_for(lambda: self.leaders(topic) == {number: order[0] for number, order in orders.items()},
                  f"the new leaders of {topic}", 15)
 
+    def delete_records(self, topic: str, partition: int, before: int) -> None:
+        """As kafka-delete-records.sh. This client library lacks the request, so it is written out here."""
+        name = topic.encode()
+        request = struct.pack(f">hhihih{len(name)}siiqi", DELETE_RECORDS, 0, 1, -1, 1, len(name), name,
+                              1, partition, before, int(PATIENCE_S * 1000))
+        port = self.ports[self.leaders(topic)[partition] - 1]
+        with socket.create_connection((HOST, port), PATIENCE_S) as link, link.makefile("rb") as replies:
+            link.sendall(struct.pack(">i", len(request)) + request)
+            reply = replies.read(int.from_bytes(replies.read(4), "big"))
+        if struct.unpack(">qh", reply[-10:]) != (before, 0):
+            raise RuntimeError(f"the records of {topic} were not deleted: {reply!r}")
+
     def delete_topic(self, topic: str) -> None:
         self.finish(self.admin.delete_topics([topic]))
         wait_for(lambda: not self.leaders(topic), f"{topic} to go")
@@ -169,6 +185,9 @@ class ApacheKafka(RemoteKafka):
             "offsets.topic.replication.factor": len(self.brokers),
             "group.initial.rebalance.delay.ms": 0,
             "log.cleaner.dedupe.buffer.size": 4 << 20,
+            "log.cleaner.backoff.ms": 250,
+            "log.retention.check.interval.ms": 500,
+            "log.initial.task.delay.ms": 0,
             "broker.heartbeat.interval.ms": 500,
             "broker.session.timeout.ms": 4000,
         }

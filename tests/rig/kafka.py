@@ -3,9 +3,9 @@
 import logging
 from abc import ABC, abstractmethod
 from contextlib import closing
-from typing import Iterator, Mapping, NamedTuple
+from typing import Iterable, Iterator, Mapping, NamedTuple
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 from . import process
 from .process import HOST
@@ -103,6 +103,18 @@ class Kafka(process.Resource, ABC):
     def create_topic(self, topic: str, partitions: int = 4, replication: int = 1,
                      config: Mapping[str, object] | None = None) -> None:
         """Returns once the topic can be written to."""
+
+    def write(self, topic: str,
+              records: Iterable[tuple[str | None, str | None, Mapping[str, str]]]) -> None:
+        """Each is a key, a value and headers. Returns once Kafka has them all."""
+        failures = []
+        producer = Producer({**client_settings(self.bootstrap), "partitioner": "murmur2", "max.in.flight": 1,
+                             "on_delivery": lambda error, _: error and failures.append(error)})
+        producer.list_topics(topic, PATIENCE_S)
+        for key, value, headers in records:
+            producer.produce(topic, value, key, headers=dict(headers))
+        if producer.flush(PATIENCE_S) or failures:
+            raise RuntimeError(f"could not write to {topic}: {failures[:1]}")
 
     def reader(self, topic: str) -> Reader:
         return Reader(self.bootstrap, topic)

@@ -1,5 +1,6 @@
 """The real outboxd and outboxctl, from the folder that OUTBOXD_BUILD names."""
 
+import json
 import os
 import re
 import signal
@@ -103,6 +104,19 @@ class Relay(process.Resource):
     def ctl(self, *arguments: str, status: int | None = 0) -> subprocess.CompletedProcess:
         self.write_config()
         return run_program("outboxctl", "-c", self.config_file, *arguments, status=status, env=self.env)
+
+    def report(self, *arguments: str, status: int | None = 0) -> dict:
+        """What a command says of the first database with --json."""
+        return json.loads(self.ctl("--json", *arguments, status=status).stdout)["databases"][0]
+
+    def spawn_ctl(self, *arguments: str, **streams: object) -> subprocess.Popen:
+        """For a command that the test talks to or interrupts."""
+        self.write_config()
+        argv = [BUILD / "outboxctl", "-c", self.config_file, *arguments]
+        child = process.spawn(argv, env=_environment(self.env), stdout=subprocess.PIPE, text=True, **streams)
+        self._owned.enter_context(child)
+        self._owned.callback(child.kill)
+        return child
 
     def init(self, *arguments: str) -> "Relay":
         self.ctl("init", *arguments)
