@@ -9,8 +9,8 @@ _outboxctl_words() {
     status) echo --watch ;;
     held) echo --topic --limit ;;
     retry) echo --topic ;;
-    replay) echo --since --until --aggregate-type --aggregate-id --id --dry-run ;;
-    verify) echo --since --until ;;
+    replay) echo --since --until --aggregate-type --aggregate-id --id --skipped --all --dry-run --yes ;;
+    verify) echo --since --until --limit ;;
     slot) echo drop reset ;;
     esac
 }

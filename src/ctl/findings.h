@@ -16,8 +16,8 @@ DEFINE_AUTO(struct findings *, findings_free)
 bool findings_label(struct findings *findings, struct slice id, struct slice aggregate_id, int64_t *label,
                     struct error *error);
 
-/* An audit_reporter. */
-void findings_add(enum finding finding, const struct audit_event *event, void *findings);
+/* An audit_reporter, whose context is the findings. */
+void findings_add(enum finding finding, const struct audit_event *event, void *context);
 
 bool findings_have_faults(const struct findings *findings);
 

@@ -141,6 +141,10 @@ bool history_open(struct history *history, const struct ctl *ctl, const struct d
         !read_range_end(history, ctl_option(ctl, "since"), &history->since_usec, error) ||
         !read_range_end(history, ctl_option(ctl, "until"), &history->until_usec, error))
         return false;
+    history->kept_since_usec = database->after_publish == AFTER_DELETE ? history->now_usec
+                               : database->retention_ms
+                                   ? GREATER(history->now_usec - database->retention_ms * 1000, 0)
+                                   : SINCE_EVER;
     if (history->since_usec == SINCE_EVER ||
         history->since_usec < LESSER(history->until_usec, history->now_usec))
         return true;

@@ -19,8 +19,9 @@ struct history {
     char *time_sql;      /* when it was published, or failing that created; NULL if the table cannot tell */
     char *rank_sql;      /* its place in its aggregate's order, as a bigint */
     int64_t now_usec;    /* by the database's clock */
-    int64_t since_usec;  /* or SINCE_EVER */
-    int64_t until_usec;  /* or NEVER; not included */
+    int64_t kept_since_usec; /* older rows may have been deleted; SINCE_EVER if none is */
+    int64_t since_usec;      /* or SINCE_EVER */
+    int64_t until_usec;      /* or NEVER; not included */
 };
 
 /* Says what is wrong, if --since or --until looks like neither a duration nor a date. */

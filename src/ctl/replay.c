@@ -19,7 +19,7 @@ struct census {
     int64_t aggregates;
     int64_t unordered;
     int64_t final; /* skipped events whose successors the table does not have */
-    bool deletes;
+    int64_t kept_since_usec;
     int64_t last_aggregate;
     int64_t last_rank;
 };
@@ -45,7 +45,8 @@ static bool count_event(const PGresult *row, void *context, struct error *error)
     census->chosen += chosen;
     census->aggregates += first;
     census->unordered += !first && event->row_seq == census->last_rank;
-    census->final += census->deletes || event->is_message;
+    census->final +=
+        event->is_message || (event->queue_seq && history_time(row, SELECTED_TIME) < census->kept_since_usec);
     census->last_aggregate = event->hold;
     census->last_rank = event->row_seq;
     progress_show("reading the table", census->events, 0);
@@ -142,7 +143,7 @@ static bool replay_database(struct ctl *ctl, const struct database_settings *dat
                                              client_most_event_bytes(&ctl->settings->kafka), error);
     AUTO(tape_free) struct tape *tape = renderer ? tape_new(&history, renderer, error) : NULL;
     AUTO(free) char *sql = selection_sql(&history, ctl);
-    struct census census = {ctl, tape, found, .deletes = deletes};
+    struct census census = {ctl, tape, found, .kept_since_usec = history.kept_since_usec};
 
     if (!tape || !history_stream(&history, sql, count_event, &census, error) || !check_ids(&census, error))
         return false;

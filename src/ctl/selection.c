@@ -103,9 +103,13 @@ static struct form skipped_form(const struct history *history, const struct ctl 
         .carried = must_format("table_id = %s", history->outbox.id),
     };
 
-    text_add(&form.chosen, ctl_option(ctl, "skipped") ? "replayed_at IS NULL"
-                           : ctl_option(ctl, "id")    ? "true"
-                                                      : "replayed_at IS NOT NULL");
+    if (ctl_option(ctl, "skipped") || ctl_option(ctl, "id")) {
+        text_add(&form.chosen, ctl_option(ctl, "skipped") ? "replayed_at IS NULL" : "true");
+    } else {
+        /* It outlives the rows that followed it, and alone it would be the last word. */
+        text_add(&form.chosen, "replayed_at IS NOT NULL");
+        history_add_range(&form.chosen, form.time, history->kept_since_usec, NEVER);
+    }
     add_choices(&form, history, ctl);
     return form;
 }

@@ -193,7 +193,7 @@ static void show_summary(const struct verification *verification, bool caught_up
 
     json_object *notes = json_set_array(report, "notes");
     int64_t retention_ms = history->outbox.database->retention_ms;
-    if (retention_ms && history->since_usec < history->now_usec - retention_ms * 1000)
+    if (history->since_usec < history->kept_since_usec)
         add_note(notes, must_format("The table keeps events for only %s.", DURATION_TEXT(retention_ms)));
     if (verification->unchecked > 0)
         add_note(notes,

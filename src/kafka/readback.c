@@ -31,6 +31,7 @@ struct reading {
     struct readback_visitor *visitor;
     struct stretch *stretches;
     size_t count;
+    int32_t broker; /* one that is up: a partition's leader */
 
     rd_kafka_t *consumer;
     rd_kafka_queue_t *records;
@@ -55,8 +56,8 @@ void readback_topic_free(void *topic) {
 }
 
 static bool cannot_read(const char *topic, rd_kafka_resp_err_t code, struct error *error) {
-    error_set(error, ERROR_TOPIC_UNAVAILABLE, "could not read %s%s: %s",
-              topic ? "topic " : "the topics' offsets", topic ? topic : "", rd_kafka_err2str(code));
+    error_set(error, ERROR_TOPIC_UNAVAILABLE, "could not read %s%s: %s", topic ? "topic " : "the topics",
+              topic ? topic : "", rd_kafka_err2str(code));
     if (code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
         return error_hint(error,
                           "Give the Kafka user Read and DescribeConfigs on the topic, or pass -c with a "
@@ -76,6 +77,7 @@ static bool find_partitions(struct reading *reading, struct scout *scout, struct
             continue;
         if (scout_topic_state(found) != TOPIC_READY)
             return cannot_read(topic->name, found->err, error);
+        reading->broker = GREATER(reading->broker, found->partitions[0].leader);
         topic->partition_count = found->partition_cnt;
         topic->partitions = must_calloc((size_t)found->partition_cnt, sizeof *topic->partitions);
         reading->stretches = must_resize(reading->stretches, reading->count + (size_t)found->partition_cnt,
@@ -112,7 +114,10 @@ static void take_settings(struct readback_topic *topic, const rd_kafka_ConfigRes
         topic->kept_ms = limited_in_size ? 0 : retention_ms;
 }
 
-static void find_settings(const struct index *topics, rd_kafka_t *client) {
+/* A broker may be unable or unwilling to tell. One that does not answer is another matter. */
+static bool find_settings(const struct reading *reading, rd_kafka_t *client, struct error *error) {
+    const struct index *topics = reading->topics;
+    rd_kafka_AdminOptions_t *options = rd_kafka_AdminOptions_new(client, RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS);
     AUTO(free) rd_kafka_ConfigResource_t **asked = must_calloc(topics->count, sizeof *asked);
     rd_kafka_queue_t *queue = rd_kafka_queue_new(client);
     size_t count = 0;
@@ -120,9 +125,11 @@ static void find_settings(const struct index *topics, rd_kafka_t *client) {
     for (size_t i = 0; i < topics->count; i++)
         asked[i] = rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC,
                                                ((struct readback_topic *)topics->items[i])->name);
-    rd_kafka_DescribeConfigs(client, asked, topics->count, NULL, queue);
+    rd_kafka_AdminOptions_set_broker(options, reading->broker, NULL, 0);
+    rd_kafka_DescribeConfigs(client, asked, topics->count, options, queue);
     rd_kafka_event_t *answer = rd_kafka_queue_poll(queue, ASK_MS);
-    if (answer && !rd_kafka_event_error(answer)) {
+    rd_kafka_resp_err_t code = answer ? rd_kafka_event_error(answer) : RD_KAFKA_RESP_ERR__TIMED_OUT;
+    if (!code) {
         const rd_kafka_ConfigResource_t **told =
             rd_kafka_DescribeConfigs_result_resources(rd_kafka_event_DescribeConfigs_result(answer), &count);
         for (size_t i = 0; i < count; i++)
@@ -130,7 +137,9 @@ static void find_settings(const struct index *topics, rd_kafka_t *client) {
     }
     rd_kafka_event_destroy(answer);
     rd_kafka_ConfigResource_destroy_array(asked, topics->count);
+    rd_kafka_AdminOptions_destroy(options);
     rd_kafka_queue_destroy(queue);
+    return !code || code == RD_KAFKA_RESP_ERR__UNSUPPORTED_FEATURE || cannot_read(NULL, code, error);
 }
 
 /* `when` is RD_KAFKA_OFFSET_BEGINNING or _END, or 0 for each topic's from_ms. */
@@ -296,11 +305,10 @@ bool readback(const struct kafka_settings *settings, const struct index *topics,
         return false;
     struct scout *scout = scout_new(settings, &access, false, error);
     bool done = scout && find_partitions(&reading, scout, error);
-    if (done && reading.count > 0) {
-        find_settings(topics, scout_client(scout));
-        done = find_stretches(&reading, scout_client(scout), error) &&
+    if (done && reading.count > 0)
+        done = find_settings(&reading, scout_client(scout), error) &&
+               find_stretches(&reading, scout_client(scout), error) &&
                read_stretches(&reading, settings, &access, error);
-    }
     scout_free(scout);
     free(reading.stretches);
     clients_await(clock_ms() + LEAVE_MS);

@@ -140,10 +140,12 @@ static void explain(struct link *link, const struct kafka_settings *settings, st
 const struct rd_kafka_metadata *scout_survey(struct scout *scout, int timeout_ms, struct error *error) {
     struct link *link = scout->link;
 
-    if (link->answer)
+    /* Before the first survey, a refusal is not old news, and the library tells of it only once. */
+    if (link->answer) {
         rd_kafka_metadata_destroy(TAKE(link->answer));
-    take_errors(link);
-    link->hopeless = false;
+        take_errors(link);
+        link->hopeless = false;
+    }
     link->timeout_ms = timeout_ms;
     if (!thread_errand(survey_run, link_free, link, NEVER)) {
         scout->link = NULL;

@@ -290,7 +290,7 @@ bool pending_describe(struct pg_conn *conn, const struct database_settings *data
     const struct column *created_at = table_column(table, ROLE_CREATED_AT);
     AUTO(free) char *zone_literal = pg_quote_literal(table->time_zone);
 
-    if (created_at)
+    if (table->shape.roles[ROLE_CREATED_AT] != NO_COLUMN)
         table->created_sql = created_at->kind == COLUMN_TIMESTAMP
                                  ? must_format("(%s AT TIME ZONE %s)", created_at->quoted, zone_literal)
                                  : must_strdup(created_at->quoted);

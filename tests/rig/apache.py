@@ -6,8 +6,6 @@ import os
 import signal
 import socket
 import struct
-import socket
-import struct
 import subprocess
 import uuid
 from base64 import urlsafe_b64encode
@@ -60,6 +58,12 @@ class RemoteKafka(Kafka):
     def finish(futures: Mapping[object, Future]) -> list:
         return [future.result(PATIENCE_S) for future in futures.values()]
 
+    def _ask(self, broker: int, request: bytes) -> bytes:
+        with socket.create_connection((HOST, self.ports[broker - 1]), PATIENCE_S) as link:
+            link.sendall(struct.pack(">i", len(request)) + request)
+            with link.makefile("rb") as replies:
+                return replies.read(int.from_bytes(replies.read(4), "big"))
+
     def leaders(self, topic: str) -> dict[int, int]:
         """Each partition's leader, or -1. Empty for an unknown topic, which this does not create."""
         found = self.admin.list_topics(timeout=PATIENCE_S).topics.get(topic)
@@ -108,9 +112,7 @@ class RemoteKafka(Kafka):
         for number, order in orders.items():
             request += struct.pack(f">iB{len(order)}ix", number, len(order) + 1, *order)
         request += bytes(2)
-        with socket.create_connection((HOST, self.ports[0]), PATIENCE_S) as broker:
-            broker.sendall(struct.pack(">i", len(request)) + request)
-            broker.recv(1 << 16)
+        self._ask(1, request)
         wait_for(lambda: self.leaders(topic) == {number: order[0] for number, order in orders.items()},
                  f"the new leaders of {topic}", 15)
 
@@ -119,10 +121,7 @@ class RemoteKafka(Kafka):
         name = topic.encode()
         request = struct.pack(f">hhihih{len(name)}siiqi", DELETE_RECORDS, 0, 1, -1, 1, len(name), name,
                               1, partition, before, int(PATIENCE_S * 1000))
-        port = self.ports[self.leaders(topic)[partition] - 1]
-        with socket.create_connection((HOST, port), PATIENCE_S) as link, link.makefile("rb") as replies:
-            link.sendall(struct.pack(">i", len(request)) + request)
-            reply = replies.read(int.from_bytes(replies.read(4), "big"))
+        reply = self._ask(self.leaders(topic)[partition], request)
         if struct.unpack(">qh", reply[-10:]) != (before, 0):
             raise RuntimeError(f"the records of {topic} were not deleted: {reply!r}")
 

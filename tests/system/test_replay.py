@@ -8,6 +8,8 @@ from collections import Counter, defaultdict
 
 import pytest
 
+from rig.config import config_for
+from rig.pgbouncer import PgBouncer
 from rig.process import unique
 from rig.wait import wait_for
 
@@ -80,7 +82,8 @@ def test_replay_carries_each_chosen_aggregate_through_its_newest_published_event
 def test_events_that_the_relay_publishes_meanwhile_are_not_buried(relay, database, kafka, topic, news, own):
     """The test plays the relay: a2 and b2 reach Kafka before the replay does, and b2 is marked late."""
     relay.init()
-    database.sql("""INSERT INTO outboxd.instances (table_id, id, host, pid, version, source, state, expires_at)
+    database.sql("""INSERT INTO outboxd.instances
+                      (table_id, id, host, pid, version, source, state, expires_at)
                     VALUES (1, 'i', 'far', 7, '1', 'poll', 'relaying', 'infinity')""")
     database.sql(PUBLISHED, ["T", "0", ["a1", "b1", "c1"]])
     child, keyboard = ask(relay, own, "--all")
@@ -155,6 +158,11 @@ def test_replayed_records_are_the_relays_and_skipped_events_follow_on_request(re
     assert relay.report("replay", "--skipped")["events"] == 0
     assert relay.report("replay", "--id=1", "--dry-run")["events"] == 3
 
+    relay.database["retention"] = "1h"
+    database.sql("DELETE FROM outbox; UPDATE outboxd.skipped SET skipped_at = now() - interval '2h'")
+    assert relay.report("replay", "--all")["events"] == 0
+    assert "will be the last word" in relay.ctl("replay", "--id=2", "--dry-run").stderr
+
 
 def test_a_replay_beside_busy_writers_ends_and_leaves_the_newest_events_last(relay, oracle, kafka):
     relay.launch()
@@ -167,3 +175,51 @@ def test_a_replay_beside_busy_writers_ends_and_leaves_the_newest_events_last(rel
         numbers[record.key].append(json.loads(record.value)["n"])
     assert all(each[-1] == max(each) for each in numbers.values())
     assert relay.report("verify")["duplicated"]["count"] > 0
+
+
+def test_under_keep_a_table_with_neither_order_nor_times_is_served_as_far_as_it_allows(
+        make_relay, make_database, kafka):
+    database = make_database(encoding="LATIN1")
+    database.sql("CREATE TABLE outbox (id text, aggregatetype text, aggregateid text, payload text)")
+    topic = unique("events")
+    kafka.create_topic(topic)
+    relay = make_relay(config_for(kafka.bootstrap, database, source="wal", after_publish="keep",
+                                  routes=[{"topic": topic}])).init()
+    database.sql("INSERT INTO outbox SELECT 'é' || n, 'T', 'ü', n FROM generate_series(1, 3) n")
+    database.sql("""INSERT INTO outboxd.queue (table_id, aggregate, event_id, column_names, column_values,
+                                               committed_at)
+                    VALUES (1, 0, 'é3', '{id}', ARRAY[convert_to('é3', 'LATIN1')], now())""")
+    assert "does not tell when" in relay.ctl("replay", "--since=1h", status=1).stderr
+    verdict = relay.report("verify", status=1)
+    assert verdict["missing"]["count"] == 2 and "may only be pending" in verdict["notes"][0]
+    assert "may not be their order" in relay.ctl("replay", "--id=é1").stderr
+    assert [(record.key.decode(), record.header("id")) for record in kafka.read(topic)] == [("ü", "é1"),
+                                                                                            ("ü", "é2")]
+    assert relay.report("verify")["events"] == 2
+
+    message = {"id": "m1", "aggregatetype": "T", "aggregateid": "m", "type": "E", "payload": "hello"}
+    database.sql("""INSERT INTO outboxd.skipped (table_id, aggregate, event_id, message, reason)
+                    VALUES (1, 7, 'm1', %s::text::bytea, '')""", [json.dumps(message)])
+    assert "will be the last word" in relay.ctl("replay", "--id=m1").stderr
+    assert b"hello" in [record.value for record in kafka.read(topic)]
+
+
+def test_both_commands_serve_a_partitioned_table_through_a_pooler_with_the_least_rights(relay, database, news,
+                                                                                        own):
+    database.sql("""
+        CREATE TABLE outbox (id bigserial, aggregate_type text, aggregate_id text, payload jsonb, status text,
+                             "timestamp" timestamp DEFAULT now()) PARTITION BY HASH (id);
+        CREATE TABLE even PARTITION OF outbox FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+        CREATE TABLE odd PARTITION OF outbox FOR VALUES WITH (MODULUS 2, REMAINDER 1)""")
+    role = database.server.create_role()
+    relay.database.update(pending="status = 'NEW'", mark="status = 'SENT'",
+                          conninfo=database.conninfo(user=role))
+    relay.init("--admin", database.conninfo())
+    database.sql("""INSERT INTO outbox (aggregate_type, aggregate_id, payload, status)
+                    SELECT 'T', 'a', to_jsonb('a' || n), CASE n WHEN 3 THEN 'FAILED' ELSE 'SENT' END
+                    FROM generate_series(1, 6) n""")
+    pooler = own(PgBouncer(database.server, [role]))
+    relay.database["conninfo"] = database.conninfo(user=role, port=pooler.port)
+    relay.ctl("replay", "--since=1h")
+    assert news() == "a1 a2 a4 a5 a6"
+    assert relay.report("verify")["events"] == 5
