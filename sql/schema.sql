@@ -46,6 +46,7 @@ CREATE TABLE outboxd.instances (
   version text NOT NULL,
   source text NOT NULL,
   state text NOT NULL,  -- "paused" only once nothing is in flight
+  reaches_kafka boolean NOT NULL DEFAULT true,  -- shards go to those that do
   events_per_second real NOT NULL DEFAULT 0,
   faults text NOT NULL DEFAULT '[]',  -- JSON: [{"kind", "message", "hint", "age_ms"}]
   started_at timestamptz NOT NULL DEFAULT now(),

@@ -62,6 +62,18 @@ char *pg_quote_literal(const char *value) {
     return quote(value, '\'');
 }
 
+char *pg_storable(struct slice value, size_t limit, const char *server_encoding) {
+    AUTO(text_free) struct text printable = {0};
+    struct text ascii = {0};
+
+    text_add_printable(&printable, value, limit);
+    if (strcmp(server_encoding, "UTF8") == 0)
+        return text_take(&printable);
+    for (const char *at = text_string(&printable); *at; at++)
+        text_format(&ascii, *at & 0x80 ? "\\x%02x" : "%c", (unsigned char)*at);
+    return text_take(&ascii);
+}
+
 const char *pg_print_number(char buffer[static 24], int64_t value) {
     (void)snprintf(buffer, 24, "%" PRId64, value);
     return buffer;

@@ -21,6 +21,10 @@ struct slice pg_slice(const PGresult *result, int row, int column);
 char *pg_quote_identifier(const char *name);
 char *pg_quote_literal(const char *value);
 
+/* Text for people, as a parameter that a server of this encoding is sure to take: printable, cut short after
+ * `limit` bytes, and in ASCII unless the server has UTF-8. The caller frees. */
+char *pg_storable(struct slice value, size_t limit, const char *server_encoding);
+
 /* A number as a text parameter, alive until the end of the enclosing block. */
 #define PG_NUMBER(value) pg_print_number((char[24]){0}, (value))
 const char *pg_print_number(char buffer[static 24], int64_t value);
