@@ -106,6 +106,14 @@ struct event *event_new(const struct draft *draft) {
     return event;
 }
 
+void event_set_row(struct event *event, struct slice seq) {
+    char printed[24] = {0};
+
+    event->has_row = seq.data && seq.size < sizeof printed;
+    if (event->has_row)
+        event->row_seq = strtoll(memcpy(printed, seq.data, seq.size), NULL, 10);
+}
+
 void events_push(struct events *events, struct event *event) {
     event->parcel.next = NULL;
     if (events->last)

@@ -60,6 +60,9 @@ struct draft {
 
 struct event *event_new(const struct draft *draft);
 
+/* Tells a streamed or queued event where its row is, from the printed value of the order column. */
+void event_set_row(struct event *event, struct slice seq);
+
 /* Its place in the outbox or the queue, whichever it was read from. */
 static inline int64_t event_seq(const struct event *event) {
     return event->origin == ORIGIN_QUEUE ? event->queue_seq : event->row_seq;

@@ -43,6 +43,17 @@ void flow_move_to_queue(struct flow *flow, struct event *event, int64_t queue_se
     flow_enter(flow, event);
 }
 
+int64_t flow_lowest_row_seq(const struct flow *flow) {
+    const struct event *event = NULL;
+    int64_t lowest = INT64_MAX;
+
+    for (size_t origin = 0; origin < ORIGIN_COUNT; origin++)
+        TAILQ_FOREACH (event, &flow->live[origin], live)
+            if (event->has_row)
+                lowest = LESSER(lowest, event->row_seq);
+    return lowest;
+}
+
 static void count_latency(struct flow_totals *totals, int64_t latency_usec) {
     size_t bucket = 0;
 

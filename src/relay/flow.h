@@ -34,6 +34,9 @@ void flow_end(struct flow *flow, struct event *event);
 /* Of a streamed event that has been copied to the queue. */
 void flow_move_to_queue(struct flow *flow, struct event *event, int64_t queue_seq, uint32_t xmin);
 
+/* The lowest place in the outbox whose row is still to be settled, or INT64_MAX. */
+int64_t flow_lowest_row_seq(const struct flow *flow);
+
 /* lanes_collect(), with the totals kept. */
 void flow_collect(struct flow *flow, struct events *confirmed);
 

@@ -2,12 +2,10 @@
 
 #include "base/clock.h"
 #include "base/fault.h"
-#include "record/encoding.h"
 
 #include <inttypes.h>
 
 enum {
-    LONGEST_NAME = 200,
     COUNT_MS = 1000,
     LOG_WINDOW_MS = 10 * 1000,
     LINES_IN_WINDOW = 20,
@@ -18,7 +16,6 @@ enum {
 
 struct holds {
     struct open_outbox *outbox;
-    struct encoding *encoding;
     struct pg_array lifted;
     struct pg_array healed;
     int64_t count;
@@ -93,12 +90,8 @@ static const char release_sql[] =
 
 struct holds *holds_new(struct open_outbox *outbox) {
     struct holds *holds = must_malloc(sizeof *holds);
-    struct error ignored; /* the renderer has opened the same */
 
-    *holds = (struct holds){.outbox = outbox,
-                            .encoding = must(encoding_new(outbox->table->shape.encoding, &ignored)),
-                            .count = -1,
-                            .fault = fault_new(outbox->database->name)};
+    *holds = (struct holds){.outbox = outbox, .count = -1, .fault = fault_new(outbox->database->name)};
     pg_array_start(&holds->lifted, PG_INT8);
     pg_array_start(&holds->healed, PG_INT8);
     return holds;
@@ -107,30 +100,16 @@ struct holds *holds_new(struct open_outbox *outbox) {
 void holds_free(struct holds *holds) {
     if (!holds)
         return;
-    encoding_free(holds->encoding);
     text_free(&holds->lifted.bytes);
     text_free(&holds->healed.bytes);
     fault_free(holds->fault);
     free(holds);
 }
 
-/* A value of a row, as people will read and type it. What came from the server's encoding goes back into it.
- */
-static char *show(const struct holds *holds, struct slice value) {
-    AUTO(text_free) struct text utf8 = {0};
-    bool converts = strcmp(holds->outbox->table->shape.encoding, "UTF8") != 0;
-
-    if (!value.data)
-        return NULL;
-    if (converts && encoding_to_utf8(holds->encoding, value, &utf8))
-        return pg_storable(text_slice(&utf8), LONGEST_NAME, "UTF8");
-    return pg_storable(value, LONGEST_NAME, holds->outbox->table->shape.encoding);
-}
-
 static void add_shown(const struct holds *holds, struct pg_array *array, struct slice value, bool nullable) {
-    AUTO(free) char *shown = show(holds, value);
+    AUTO(free) char *shown = renderer_show(holds->outbox->renderer, value);
 
-    pg_array_add(array, slice_of(shown || nullable ? shown : ""));
+    pg_array_add(array, slice_of(value.data || !nullable ? shown : NULL));
 }
 
 static void add_words(const struct holds *holds, struct pg_array *array, const char *words) {
@@ -178,12 +157,12 @@ static void log_hold(struct holds *holds, const struct lane *lane) {
         lane_explain(lane, &topic, &partition, &error) == CAUSE_UNAVAILABLE)
         return;
     holds->lines_left--;
-    AUTO(free) char *id = show(holds, event->id.data ? event->id : slice_of(""));
-    AUTO(free) char *aggregate = show(holds, event->aggregate_id);
+    AUTO(free) char *id = renderer_show(holds->outbox->renderer, event->id);
+    AUTO(free) char *aggregate = renderer_show(holds->outbox->renderer, event->aggregate_id);
     bool names_topic = !topic[0] || strstr(error.message, topic);
     error_prefix(&error, "could not publish event %s%s%s%s, so aggregate %s is held", id,
                  names_topic ? "" : " to topic \"", names_topic ? "" : topic, names_topic ? "" : "\"",
-                 aggregate ? aggregate : "NULL");
+                 event->aggregate_id.data ? aggregate : "NULL");
     error_hint(&error, "%s It is tried again by itself; to go on without it, run: outboxctl -d %s skip %s",
                error.hint, holds->outbox->database->name, id);
     log_error(LOG_WARNING, ABOUT(holds->outbox->database->name, topic[0] ? topic : NULL, id), &error);

@@ -1,11 +1,18 @@
 #include "relay/renderer.h"
 
+#include "pg/values.h"
+#include "record/encoding.h"
 #include "record/message.h"
 #include "record/router.h"
+
+enum {
+    LONGEST_SHOWN = 200
+};
 
 struct renderer {
     const struct shape *shape;
     size_t most_event_bytes;
+    struct encoding *encoding;
     struct router *router;
     struct message_parser *parser;
     struct router *message_router;
@@ -18,7 +25,8 @@ struct renderer *renderer_new(const struct database_settings *database, const st
 
     renderer->shape = shape;
     renderer->most_event_bytes = most_event_bytes;
-    renderer->router = router_new(database, shape, false, error);
+    renderer->encoding = encoding_new(shape->encoding, error);
+    renderer->router = renderer->encoding ? router_new(database, shape, false, error) : NULL;
     if (!renderer->router)
         return NULL;
     renderer->parser = message_parser_new(shape->encoding);
@@ -29,6 +37,7 @@ struct renderer *renderer_new(const struct database_settings *database, const st
 void renderer_free(struct renderer *renderer) {
     if (!renderer)
         return;
+    encoding_free(renderer->encoding);
     router_free(renderer->router);
     router_free(renderer->message_router);
     message_parser_free(renderer->parser);
@@ -40,6 +49,15 @@ bool renderer_reads(const struct renderer *renderer, size_t column) {
 
     return router_reads(renderer->router, column) || column == roles[ROLE_ID] ||
            column == roles[ROLE_AGGREGATE_TYPE] || column == roles[ROLE_AGGREGATE_ID];
+}
+
+/* What came from the server's encoding goes back into it. */
+char *renderer_show(struct renderer *renderer, struct slice value) {
+    AUTO(text_free) struct text utf8 = {0};
+
+    if (value.data && encoding_to_utf8(renderer->encoding, value, &utf8))
+        return pg_storable(text_slice(&utf8), LONGEST_SHOWN, "UTF8");
+    return pg_storable(value, LONGEST_SHOWN, renderer->shape->encoding);
 }
 
 static struct event *refuse_size(struct renderer *renderer, struct draft *draft, size_t size) {

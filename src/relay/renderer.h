@@ -15,6 +15,9 @@ DEFINE_AUTO(struct renderer *, renderer_free)
 /* Whether a row must have this column. The others may be left NULL. */
 bool renderer_reads(const struct renderer *renderer, size_t column);
 
+/* A value of a row as people will read and type it, fit to be a text parameter. The caller frees. */
+char *renderer_show(struct renderer *renderer, struct slice value);
+
 /* With `keep`, the event also has all that it was made from. */
 struct event *render_row(struct renderer *renderer, const struct slice *row, bool keep);
 struct event *render_message(struct renderer *renderer, struct slice content, bool keep);

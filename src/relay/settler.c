@@ -110,7 +110,7 @@ static void take_outcome(struct settler *settler, struct event *event, enum outc
 }
 
 static void raise_fault(struct settler *settler, const struct event *event, const struct error *failure) {
-    AUTO(text_free) struct text id = {0};
+    AUTO(free) char *id = renderer_show(settler->outbox->renderer, event->id);
     struct error error = {0};
 
     if (failure) {
@@ -121,9 +121,8 @@ static void raise_fault(struct settler *settler, const struct event *event, cons
                    "End the transaction that has locked it; pg_stat_activity lists the open ones. If there "
                    "is none, check the table's triggers, and pending and mark in the config.");
     }
-    text_add_printable(&id, event->id, 100);
-    error_prefix(&error, "could not settle event %s, which is published", text_string(&id));
-    fault_raise(settler->fault, &error, ABOUT(.event_id = text_string(&id)));
+    error_prefix(&error, "could not settle event %s, which is published", id);
+    fault_raise(settler->fault, &error, ABOUT(.event_id = id));
 }
 
 /* `failure` is NULL if the statement ran. */

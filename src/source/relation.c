@@ -1,0 +1,93 @@
+#include "source/relation.h"
+
+#include "pg/columns.h"
+
+struct relation {
+    const struct shape *shape;
+    struct renderer *renderer;
+    size_t *columns; /* for each of the stream's, the shape's or NO_COLUMN */
+    size_t column_count;
+    bool complete;
+    struct slice *row;
+    struct text *unhexed; /* for each of the shape's columns */
+};
+
+struct relation *relation_new(const struct shape *shape, struct renderer *renderer) {
+    struct relation *relation = must_malloc(sizeof *relation);
+
+    *relation = (struct relation){.shape = shape,
+                                  .renderer = renderer,
+                                  .row = must_calloc(shape->column_count, sizeof *relation->row),
+                                  .unhexed = must_calloc(shape->column_count, sizeof *relation->unhexed)};
+    return relation;
+}
+
+void relation_free(struct relation *relation) {
+    if (!relation)
+        return;
+    for (size_t i = 0; i < relation->shape->column_count; i++)
+        text_free(&relation->unhexed[i]);
+    free(relation->unhexed);
+    free(relation->row);
+    free(relation->columns);
+    free(relation);
+}
+
+static bool brings(const struct relation *relation, size_t column) {
+    for (size_t i = 0; i < relation->column_count; i++)
+        if (relation->columns[i] == column)
+            return true;
+    return false;
+}
+
+/* Two names that are each unknown to the other side, at the same place, are one column that was renamed. */
+static void match_renamed(struct relation *relation) {
+    const struct shape *shape = relation->shape;
+
+    for (size_t column = 0, place = 0; column < shape->column_count && place < relation->column_count;
+         column++) {
+        if (shape->columns[column].generated)
+            continue;
+        if (relation->columns[place] == NO_COLUMN && !brings(relation, column))
+            relation->columns[place] = column;
+        place++;
+    }
+}
+
+void relation_describe(struct relation *relation, struct pgoutput_list names) {
+    const size_t *roles = relation->shape->roles;
+
+    relation->column_count = names.count;
+    relation->columns = must_resize(relation->columns, names.count + 1, sizeof *relation->columns);
+    for (size_t i = 0; i < relation->column_count; i++) {
+        AUTO(free) char *name = renderer_show(relation->renderer, pgoutput_next_name(&names));
+        relation->columns[i] = column_named(relation->shape, name);
+    }
+    match_renamed(relation);
+    relation->complete = brings(relation, roles[ROLE_ID]) && brings(relation, roles[ROLE_AGGREGATE_ID]) &&
+                         brings(relation, roles[ROLE_PAYLOAD]);
+    memset(relation->row, 0, relation->shape->column_count * sizeof *relation->row);
+}
+
+const struct slice *relation_row(struct relation *relation, struct pgoutput_list values) {
+    if (values.count != relation->column_count)
+        return NULL;
+    for (size_t i = 0; i < relation->column_count; i++) {
+        struct slice value = pgoutput_next_value(&values);
+        size_t column = relation->columns[i];
+        if (column == NO_COLUMN)
+            continue;
+        /* What does not look like bytea is from before the column became one. */
+        if (value.data && relation->shape->columns[column].kind == COLUMN_BYTEA) {
+            text_truncate(&relation->unhexed[column], 0);
+            if (pgoutput_unhex(value, &relation->unhexed[column]))
+                value = text_slice(&relation->unhexed[column]);
+        }
+        relation->row[column] = value;
+    }
+    return relation->row;
+}
+
+bool relation_is_complete(const struct relation *relation) {
+    return relation->complete;
+}

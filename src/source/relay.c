@@ -1,0 +1,105 @@
+#include "source/relay.h"
+
+#include "base/clock.h"
+#include "kafka/worker.h"
+#include "relay/janitor.h"
+#include "source/reader.h"
+
+enum {
+    /* For the events in memory. librdkafka has a copy of those that are in flight. */
+    DATABASE_BUDGET = 6 * 1024 * 1024,
+    TOTAL_BUDGET = 24 * 1024 * 1024,
+    LEAST_BUDGET = 1024 * 1024,
+    CLIENTS_END_MS = 200,
+};
+
+struct served {
+    struct flow *flow;
+    struct reader *reader;
+    struct janitor *janitor;
+};
+
+struct relay {
+    const struct settings *settings;
+    struct cluster *cluster;
+    struct worker **workers;
+    struct mailbox **mailboxes;
+    struct served *databases;
+};
+
+struct relay *relay_start(const struct settings *settings) {
+    struct relay *relay = must_malloc(sizeof *relay);
+    size_t share = TOTAL_BUDGET / settings->database_count;
+
+    *relay = (struct relay){
+        .settings = settings,
+        .cluster = cluster_start(&settings->kafka),
+        .workers = must_calloc(settings->workers, sizeof(struct worker *)),
+        .mailboxes = must_calloc(settings->workers, sizeof(struct mailbox *)),
+        .databases = must_calloc(settings->database_count, sizeof *relay->databases),
+    };
+    for (size_t i = 0; i < settings->workers; i++) {
+        relay->workers[i] = worker_start(&settings->kafka, relay->cluster, i);
+        relay->mailboxes[i] = worker_mailbox(relay->workers[i]);
+    }
+    for (size_t i = 0; i < settings->database_count; i++) {
+        struct served *served = &relay->databases[i];
+        served->flow = flow_new(relay->mailboxes, settings->workers,
+                                GREATER(LESSER(share, DATABASE_BUDGET), LEAST_BUDGET));
+        served->reader = reader_start(settings, &settings->databases[i], relay->cluster, served->flow);
+        served->janitor = janitor_start(&settings->databases[i]);
+    }
+    return relay;
+}
+
+bool relay_attempted(struct relay *relay) {
+    struct flow_status status;
+
+    for (size_t i = 0; i < relay->settings->database_count; i++) {
+        reader_status(relay->databases[i].reader, &status);
+        if (status.state == FLOW_STARTING)
+            return false;
+    }
+    return cluster_attempted(relay->cluster);
+}
+
+void relay_status(struct relay *relay, size_t database, struct flow_status *status) {
+    reader_status(relay->databases[database].reader, status);
+    status->totals.pruned = janitor_pruned(relay->databases[database].janitor);
+}
+
+bool relay_kafka_connected(struct relay *relay) {
+    return cluster_connected(relay->cluster);
+}
+
+void relay_stop(struct relay *relay, int64_t deadline_ms) {
+    for (size_t i = 0; i < relay->settings->database_count; i++)
+        reader_stop(relay->databases[i].reader, deadline_ms);
+}
+
+bool relay_stopped(struct relay *relay) {
+    for (size_t i = 0; i < relay->settings->database_count; i++)
+        if (!reader_stopped(relay->databases[i].reader))
+            return false;
+    return true;
+}
+
+/* Readers post to the workers, and workers hand back to the flows: so they go in this order. */
+void relay_free(struct relay *relay) {
+    const struct settings *settings = relay->settings;
+
+    for (size_t i = 0; i < settings->database_count; i++) {
+        reader_free(relay->databases[i].reader);
+        janitor_free(relay->databases[i].janitor);
+    }
+    for (size_t i = 0; i < settings->workers; i++)
+        worker_free(relay->workers[i]);
+    for (size_t i = 0; i < settings->database_count; i++)
+        flow_free(relay->databases[i].flow);
+    cluster_free(relay->cluster);
+    clients_await(clock_ms() + CLIENTS_END_MS);
+    free(relay->workers);
+    free(relay->mailboxes);
+    free(relay->databases);
+    free(relay);
+}

@@ -1,0 +1,233 @@
+/* A stream can only resume at a commit, so each event remembers the end of the transaction before its own.
+ * The position is that of the oldest event that is neither settled nor queued; with none, it is as far as the
+ * server has read, so that a quiet outbox pins no WAL. No transaction is ever held whole. */
+#include "source/stream.h"
+
+#include "base/clock.h"
+#include "source/anchor.h"
+#include "source/relation.h"
+#include "source/replication.h"
+
+enum {
+    STORE_MS = 1000,
+    REVIEW_MS = 2000,
+    MOST_MESSAGES_AT_ONCE = 20000,
+    /* The server sends row by row. Waking for each would double the relay's work. */
+    GULP_EVENTS = 16,
+    GULP_USEC = 1000,
+};
+
+struct transaction {
+    bool open;
+    uint32_t xid;
+    int64_t committed_usec;
+    bool covered; /* its inserts are left to the table */
+};
+
+struct stream {
+    struct open_outbox *outbox;
+    struct anchor anchor;
+    struct replication *replication;
+    struct relation *relation;
+    int64_t opened_usec; /* by the server's clock */
+
+    struct transaction transaction;
+    uint64_t read_lsn; /* every transaction before it has been read */
+    int64_t highest_row_seq;
+    int64_t due_usec;
+
+    uint64_t stored_lsn;
+    bool table_tells;
+    int64_t store_due_ms;
+    int64_t review_due_ms;
+};
+
+DEFINE_AUTO(struct stream *, stream_free)
+
+struct stream *stream_open(struct open_outbox *outbox, struct error *error) {
+    AUTO(stream_free) struct stream *stream = must_malloc(sizeof *stream);
+
+    *stream = (struct stream){.outbox = outbox,
+                              .relation = relation_new(&outbox->table->shape, outbox->renderer),
+                              .highest_row_seq = INT64_MIN,
+                              .table_tells = true};
+    if (!anchor_open(outbox, &stream->anchor, error))
+        return NULL;
+    stream->read_lsn = stream->stored_lsn = stream->anchor.standing.position;
+    stream->replication = replication_start(outbox, &stream->anchor.standing, error);
+    if (!stream->replication || !anchor_store(outbox, stream->stored_lsn, true, false, error))
+        return NULL;
+    stream->opened_usec = clock_usec() - outbox->guard->clock_offset_usec;
+    stream->review_due_ms = clock_ms() + REVIEW_MS;
+    return TAKE(stream);
+}
+
+void stream_free(struct stream *stream) {
+    if (!stream)
+        return;
+    replication_free(stream->replication);
+    relation_free(stream->relation);
+    anchor_free(&stream->anchor);
+    free(stream);
+}
+
+bool stream_catches_up(const struct stream *stream, int64_t *last) {
+    *last = stream->anchor.catch_up_to;
+    return stream->anchor.catches_up && stream->outbox->database->after_publish != AFTER_KEEP;
+}
+
+static void add_event(struct stream *stream, struct event *event, struct events *events) {
+    event->origin = ORIGIN_STREAM;
+    event->xmin = stream->transaction.xid;
+    event->resume_lsn = stream->read_lsn;
+    event->born_usec = stream->transaction.committed_usec + stream->outbox->guard->clock_offset_usec;
+    flow_enter(stream->outbox->flow, event);
+    events_push(events, event);
+}
+
+static struct event *render_insert(struct stream *stream, const struct slice *row) {
+    const struct open_outbox *outbox = stream->outbox;
+    const struct anchor *anchor = &stream->anchor;
+    struct event *event = relation_is_complete(stream->relation)
+                              ? render_row(outbox->renderer, row, true)
+                              : render_incomplete(outbox->renderer, row, true);
+
+    if (outbox->database->after_publish == AFTER_KEEP)
+        return event;
+    event_set_row(event, shape_value(&outbox->table->shape, row, ROLE_SEQUENCE));
+    stream->highest_row_seq = GREATER(stream->highest_row_seq, event->row_seq);
+    /* After a crash, older rows may have been settled by the relay itself. */
+    event->row_expected = event->row_seq > anchor->catch_up_to &&
+                          (anchor->was_at_rest || stream->transaction.committed_usec > stream->opened_usec);
+    return event;
+}
+
+static bool take_insert(struct stream *stream, const struct pgoutput *insert, struct events *events,
+                        struct error *error) {
+    const struct open_outbox *outbox = stream->outbox;
+
+    if (insert->relation != outbox->table->oid || stream->transaction.covered)
+        return true;
+    const struct slice *row = relation_row(stream->relation, insert->columns);
+    if (!row)
+        return error_set(error, ERROR_SLOT, "the stream has an insert that does not fit its table");
+    /* History that is copied into the table is no news. */
+    bool published =
+        !outbox->database->pending && shape_value(&outbox->table->shape, row, ROLE_PUBLISHED_AT).data;
+    if (!published || outbox->database->after_publish == AFTER_KEEP)
+        add_event(stream, render_insert(stream, row), events);
+    return true;
+}
+
+static bool take_message(struct stream *stream, const struct pgoutput *message, struct events *events,
+                         struct error *error) {
+    const struct open_outbox *outbox = stream->outbox;
+    const struct anchor *anchor = &stream->anchor;
+
+    switch (message->kind) {
+    case PGOUTPUT_KEEPALIVE:
+        if (!stream->transaction.open)
+            stream->read_lsn = GREATER(stream->read_lsn, message->lsn);
+        break;
+    case PGOUTPUT_BEGIN:
+        stream->transaction = (struct transaction){true, message->xid, message->committed_usec,
+                                                   message->lsn < anchor->covered_until &&
+                                                       snapshot_sees_end(&anchor->covered, message->xid)};
+        break;
+    case PGOUTPUT_COMMIT:
+        stream->transaction.open = false;
+        stream->read_lsn = GREATER(stream->read_lsn, message->lsn);
+        break;
+    case PGOUTPUT_RELATION:
+        if (message->relation == outbox->table->oid)
+            relation_describe(stream->relation, message->columns);
+        break;
+    case PGOUTPUT_INSERT:
+        return take_insert(stream, message, events, error);
+    case PGOUTPUT_MESSAGE:
+        /* One that is not transactional survives a rollback. */
+        if (message->transactional &&
+            slice_equal(message->prefix, slice_of(outbox->database->message_prefix)))
+            add_event(stream, render_message(outbox->renderer, message->content, true), events);
+        break;
+    case PGOUTPUT_OTHER:
+        break;
+    }
+    return true;
+}
+
+bool stream_read(struct stream *stream, bool to_commit, struct events *events, struct error *error) {
+    struct pgoutput message;
+
+    stream->due_usec = 0;
+    for (int i = 0; i < MOST_MESSAGES_AT_ONCE && events->weight < flow_chunk(stream->outbox->flow); i++) {
+        if (to_commit && !stream->transaction.open)
+            break;
+        enum pg_progress progress = replication_receive(stream->replication, &message, error);
+        if (progress == PG_WAITING) {
+            stream->due_usec = events->count >= GULP_EVENTS ? clock_usec() + GULP_USEC : NEVER;
+            break;
+        }
+        if (progress == PG_FAILED || !take_message(stream, &message, events, error))
+            return false;
+    }
+    return true;
+}
+
+int64_t stream_due_usec(const struct stream *stream) {
+    return stream->due_usec;
+}
+
+struct pollfd stream_pollfd(const struct stream *stream) {
+    return stream->due_usec == NEVER ? replication_pollfd(stream->replication) : (struct pollfd){.fd = -1};
+}
+
+bool stream_is_in_transaction(const struct stream *stream) {
+    return stream->transaction.open;
+}
+
+void stream_doubt_table(struct stream *stream) {
+    stream->table_tells = false;
+}
+
+static bool store_position(struct stream *stream, bool last, struct error *error) {
+    const struct event *oldest = TAILQ_FIRST(&stream->outbox->flow->live[ORIGIN_STREAM]);
+    uint64_t position = oldest ? oldest->resume_lsn : stream->read_lsn;
+    bool news = position > stream->stored_lsn || (!stream->table_tells && !stream->anchor.standing.doubt);
+
+    if (!last && (!news || clock_ms() < stream->store_due_ms))
+        return true;
+    stream->store_due_ms = clock_ms() + STORE_MS;
+    if (!anchor_store(stream->outbox, position, stream->table_tells,
+                      last && !oldest && !stream->transaction.open, error))
+        return false;
+    stream->stored_lsn = position;
+    return true;
+}
+
+bool stream_tend(struct stream *stream, struct error *error) {
+    if (clock_ms() >= stream->review_due_ms) {
+        stream->review_due_ms = clock_ms() + REVIEW_MS;
+        if (!anchor_review(stream->outbox, &stream->anchor, error))
+            return false;
+    }
+    return store_position(stream, false, error) &&
+           replication_confirm(stream->replication, stream->stored_lsn, error);
+}
+
+bool stream_finish(struct stream *stream, struct error *error) {
+    struct error ignored; /* the stored position is the one that counts */
+
+    if (!store_position(stream, true, error))
+        return false;
+    replication_confirm(stream->replication, stream->stored_lsn, &ignored);
+    return true;
+}
+
+int64_t stream_lag_bytes(const struct stream *stream) {
+    return stream->anchor.standing.facts.lag_bytes;
+}
+
+int64_t stream_highest_row_seq(const struct stream *stream) {
+    return stream->highest_row_seq;
+}
