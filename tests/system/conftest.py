@@ -17,7 +17,7 @@ from rig.postgres import Postgres
 from rig.proxy import KafkaProxy, Proxy
 from rig.relay import Relay
 
-SOURCES = ["poll"]
+SOURCES = ["poll", "wal"]
 KAFKA = os.environ.get("KAFKA") or "mock"
 SHARED_PORT = "OUTBOXD_TEST_KAFKA_PORT"
 
