@@ -37,7 +37,7 @@ def test_two_instances_clear_old_rows_without_a_scan_and_then_hang_up(relay, mak
         relay.start(wait=False)
         other.start()
         wait_for(lambda: statistics()[0] >= 18_000, "the old rows to go")
-    wait_for(lambda: not database.sql("""SELECT FROM pg_stat_activity WHERE datname = current_database()
+    wait_for(lambda: not database.sql("""SELECT 1 FROM pg_stat_activity WHERE datname = current_database()
                                          AND application_name = 'outboxd janitor'"""),
              "the janitors to hang up")
     assert statistics() == (18_000, 0)

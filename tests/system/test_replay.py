@@ -143,7 +143,7 @@ def test_replayed_records_are_the_relays_and_skipped_events_follow_on_request(re
     database.sql("""INSERT INTO outbox (aggregate_type, aggregate_id, type, payload, headers)
                     VALUES ('T', 'é', 'E', '\\x00ff', '{"a": 1}'), ('T', 'é', 'Unrouted', '', NULL),
                            ('T', 'é', 'E', NULL, NULL), ('T', 'b', 'E', '', NULL)""")
-    wait_for(lambda: database.sql("SELECT FROM outboxd.holds"), "the hold")
+    wait_for(lambda: database.sql("SELECT 1 FROM outboxd.holds"), "the hold")
     relay.ctl("skip", "2")
     database.wait_until_settled()
     relayed = contents()
@@ -164,10 +164,14 @@ def test_replayed_records_are_the_relays_and_skipped_events_follow_on_request(re
     assert "will be the last word" in relay.ctl("replay", "--id=2", "--dry-run").stderr
 
 
-def test_a_replay_beside_busy_writers_ends_and_leaves_the_newest_events_last(relay, oracle, kafka):
+@pytest.mark.parametrize("kind, settling", [("poll", "mark"), ("wal", "mark"), ("wal", "keep")])
+def test_beside_busy_writers_nothing_seems_lost_and_the_newest_events_end_up_last(relay, oracle, kafka, kind,
+                                                                                  settling):
+    relay.database.update(source=kind, after_publish=settling)
     relay.launch()
     with oracle.writers(aggregates=5):
         oracle.wait_for_flow()
+        assert relay.report("verify")["events"] > 0
         assert relay.report("replay", "--since=1h")["published"] > 0
     assert oracle.check().duplicates > 0
     numbers = defaultdict(list)
