@@ -119,7 +119,9 @@ static bool check_record(const struct database_settings *database, const struct 
                   table->qualified, keeps ? "not " : "");
         options = keeps ? "" : " --existing=publish or --existing=skip";
     } else if (!keeps && !table->order_sql) {
-        error_set(error, ERROR_NEEDS_INIT, "table %s has no column that gives the order of its events",
+        error_set(error, ERROR_NEEDS_INIT,
+                  "table %s has no column that gives the order of its events: an integer, NOT NULL, "
+                  "drawn from a sequence with CACHE 1, INCREMENT 1 and NO CYCLE",
                   table->qualified);
     } else if (!keeps && !table->order_indexed) {
         error_set(error, ERROR_NEEDS_INIT, "table %s has no index on %s for its pending rows %s",

@@ -76,6 +76,11 @@ static bool is_sending(const struct shift *shift) {
     return clock_ms() < shift->emptying_ms;
 }
 
+/* What a stream brings again after a crash would wait behind a hold, published or not. */
+static bool settles_at_once(const struct shift *shift) {
+    return is_ending(shift) || lanes_next_stuck(shift->outbox->flow->lanes, NULL);
+}
+
 static struct demand demand_of(const struct shift *shift) {
     return (struct demand){shift->shards, is_sending(shift) && flow_has_room(shift->outbox->flow),
                            is_ending(shift)};
@@ -148,7 +153,7 @@ bool shift_work(struct shift *shift, bool reaches_kafka, struct error *error) {
     shift->reaches_kafka = reaches_kafka;
     take_confirmed(shift);
     send_waves(shift);
-    if (!settler_work(shift->settler, is_ending(shift), error))
+    if (!settler_work(shift->settler, settles_at_once(shift), error))
         return false;
     if (clock_ms() < shift->retry_ms)
         return true;
@@ -182,7 +187,7 @@ void shift_wait(struct shift *shift, int64_t deadline_usec) {
     struct wake wake = reading_wake(shift);
     struct pollfd descriptors[] = {
         {.fd = lanes_bell(lanes), .events = POLLIN}, settler_pollfd(shift->settler), wake.descriptor};
-    int64_t due_ms = LESSER(settler_due_ms(shift->settler, is_ending(shift)), shift->deadline_ms);
+    int64_t due_ms = LESSER(settler_due_ms(shift->settler, settles_at_once(shift)), shift->deadline_ms);
 
     if (is_sending(shift))
         due_ms = LESSER(due_ms, LESSER(lanes_due_ms(lanes), shift->emptying_ms));

@@ -110,19 +110,22 @@ static void word(const struct store *store, struct wording *wording) {
 }
 
 /* Most of the time there is one instance and no hold, and the key is never computed. The planner would turn
- * NOT EXISTS into a hash of all holds. */
+ * NOT EXISTS into a hash of all holds. Rows before the held one are wanted: a crash has left them unsettled.
+ */
 static void add_wanted(struct text *sql, const struct store *store, const struct wording *wording,
                        const char *shards) {
     text_format(
         sql,
-        "CASE WHEN %1$s = 0 THEN true WHEN %1$s <> -1 AND NOT " IN_SHARDS_SQL(
-            "%2$s",
-            "%1$s") " THEN false"
-                    " WHEN NOT EXISTS (SELECT FROM outboxd.holds WHERE table_id = %3$" PRId64 ") THEN true"
-                    " ELSE (SELECT true FROM (SELECT aggregate FROM outboxd.holds WHERE table_id = %3$" PRId64
-                    ")"
-                    "  outboxd__hold (outboxd__key) WHERE outboxd__key = %2$s) IS NULL END",
-        shards, text_string(&wording->key), store->outbox->table->id);
+        "CASE WHEN %1$s = 0 THEN true WHEN %1$s <> -1 AND NOT " IN_SHARDS_SQL("%2$s", "%1$s") " THEN false",
+        shards, text_string(&wording->key));
+    text_format(
+        sql,
+        " WHEN NOT EXISTS (SELECT FROM outboxd.holds WHERE table_id = %1$" PRId64 ") THEN true"
+        " ELSE (SELECT outboxd__queued = %2$s AND %3$s < outboxd__held"
+        "  FROM (SELECT aggregate, queued, seq FROM outboxd.holds WHERE table_id = %1$" PRId64 ")"
+        "  outboxd__hold (outboxd__key, outboxd__queued, outboxd__held) WHERE outboxd__key = %4$s) IS NOT FALSE END",
+        store->outbox->table->id, store->origin == ORIGIN_QUEUE ? "true" : "false",
+        text_string(&wording->order), text_string(&wording->key));
 }
 
 static bool names_event(const struct shape *shape, size_t column) {

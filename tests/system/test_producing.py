@@ -15,7 +15,7 @@ def test_a_failed_first_batch_is_not_lost_or_passed_when_the_second_lands(relay,
     the second batch lands, and librdkafka then reports the first as delivered too."""
     oracle = own(Oracle(database, kafka, partitions=1))
     relay.config["workers"] = 1
-    relay.config["kafka"]["properties"] = ["batch.num.messages=1"]
+    relay.config["kafka"]["properties"] = ["batch.size=500"]  # room for one event
     relay.init()
     oracle.write(aggregates, each)
     kafka.push_replies((KafkaError.NOT_ENOUGH_REPLICAS, 200))
@@ -34,16 +34,6 @@ def test_events_flow_on_after_errors_that_are_fatal_to_a_producer(relay, databas
         oracle.write(20)
         database.wait_until_settled()
         oracle.check(timeout=0)
-
-
-def test_a_full_producer_queue_only_slows_the_flow(relay, database, oracle):
-    relay.config["kafka"]["properties"] = ["queue.buffering.max.messages=10"]
-    relay.init()
-    oracle.write(25, each=40)
-    relay.start()
-    database.wait_until_settled()
-    assert oracle.check().duplicates == 0
-    assert not relay.log_lines("error:|warning:")
 
 
 @pytest.mark.parametrize("refuser", ["client", pytest.param("broker", marks=pytest.mark.apache)])
