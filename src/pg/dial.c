@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "pg/hosts.h"
 
 #include <ctype.h>
 
@@ -33,6 +34,7 @@ static void dial_free(void *context) {
 
 static void dial_run(void *context) {
     struct dial *dial = context;
+    struct hosts hosts = hosts_in_turn(dial->conninfo);
     /* The conninfo overrides what stands before it, and is overridden by what follows. */
     const char *options[][2] = {
         {"connect_timeout", "4"},
@@ -42,6 +44,9 @@ static void dial_run(void *context) {
         {"keepalives_count", "3"},
         {"fallback_application_name", dial->application_name},
         {"dbname", dial->conninfo},
+        {"host", hosts.host},
+        {"hostaddr", hosts.hostaddr},
+        {"port", hosts.port},
         {"user", dial->user},
         {"password", dial->password},
         {"client_encoding", dial->replication ? "SQL_ASCII" : "UTF8"},
@@ -55,6 +60,9 @@ static void dial_run(void *context) {
         values[i] = options[i][1];
     }
     dial->conn = must(PQconnectdbParams(keywords, values, 1));
+    hosts_free(&hosts);
+    if (PQstatus(dial->conn) == CONNECTION_OK)
+        hosts_remember(dial->conninfo, dial->conn);
 }
 
 char *pg_one_line(const char *message) {
