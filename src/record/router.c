@@ -244,7 +244,7 @@ static enum cause render_topic(struct router *router, struct route *route, const
         if (column != NO_COLUMN && !row[column].data) {
             error_set(error, ERROR_EVENT_HELD, "the topic \"%s\" needs column \"%s\", which is NULL",
                       route->settings->topic, router->shape->columns[column].name);
-            error_hint(error, "Correct the row, add a route for it, or skip the event.");
+            error_hint(error, "Correct the row (under poll only), add a route for it, or skip the event.");
             return CAUSE_INVALID_TOPIC;
         }
     }
@@ -290,7 +290,7 @@ static bool render_headers(struct router *router, struct route_header *headers, 
             error_set(error, ERROR_EVENT_HELD,
                       "the CloudEvents attribute %s would be empty or have a control character",
                       header->name.data);
-            return error_hint(error, "Correct the row, or skip the event.");
+            return error_hint(error, "Correct the row (under poll only), or skip the event.");
         }
     }
     return true;
@@ -321,7 +321,7 @@ static bool render_members(struct router *router, const struct route *route, str
         return true;
     error_set(error, ERROR_EVENT_HELD, "column \"%s\" is not a JSON object",
               router->shape->columns[column].name);
-    return error_hint(error, "Correct the row, or skip the event.");
+    return error_hint(error, "Correct the row (under poll only), or skip the event.");
 }
 
 enum cause router_render(struct router *router, const struct slice *row, struct record *record,

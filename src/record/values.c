@@ -79,7 +79,7 @@ bool values_text(struct values *values, size_t column, struct slice *text, struc
     } else if (converted->size == 0 && !encoding_to_utf8(values->encoding, *text, converted)) {
         error_set(error, ERROR_EVENT_HELD, "column \"%s\" has bytes with no UTF-8 form in the encoding %s",
                   values->shape->columns[column].name, values->shape->encoding);
-        return error_hint(error, "Correct the row, or skip the event.");
+        return error_hint(error, "Correct the row (under poll only), or skip the event.");
     }
     *text = text_slice(converted);
     return true;
