@@ -48,7 +48,7 @@ def parse_options() -> argparse.Namespace:
 def torment(site: Site, crew: list[Tormentor], over: threading.Event, memory: Memory,
             options: argparse.Namespace) -> None:
     began = told = moved = time.monotonic()
-    with site.application(options.rate, options.seed), ThreadPoolExecutor(len(crew)) as pool:
+    with site.application(options.seed), ThreadPoolExecutor(len(crew)) as pool:
         running = [pool.submit(tormentor.run) for tormentor in crew]
         try:
             while not any(each.done() for each in running):
@@ -122,7 +122,7 @@ def main() -> None:
     # The proxies share the interpreter with the judge.
     sys.setswitchinterval(0.001)
     over = threading.Event()
-    with Site(source=options.source, after_publish=options.after_publish) as site:
+    with Site(options.rate, source=options.source, after_publish=options.after_publish) as site:
         crew = tormentors(site, options.seed, over)
         memory = Memory([instance.relay for instance in site.instances])
         try:

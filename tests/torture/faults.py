@@ -49,6 +49,9 @@ class Tormentor:
     def run(self) -> None:
         faults = self.faults()
         while not self.over.wait(self.dice.uniform(0, 2 * self.rest_s)):
+            while self.site.is_swamped():
+                if self.over.wait(0.1):
+                    return
             [fault] = self.dice.choices(faults, [each.weight for each in faults])
             began = time.time()
             # False means that it found no victim.

@@ -35,7 +35,8 @@ INSERT = f"""INSERT INTO outbox (aggregate_type, aggregate_id, event_type, paylo
              SELECT aggregate_type, aggregate_id,
                     CASE length(payload->>'pad') WHEN {UNROUTED_PAD} THEN 'Novel' ELSE 'Counted' END, payload
              FROM events"""
-# Past this the bulk writers wait, so that the relays work where transactions are still open.
+# Of backlog, at the rate that is aimed for. Past this the bulk writers wait, so that the relays work where
+# transactions are still open; and no new fault begins, so that faults strike events that are on their way.
 MOST_BEHIND_S = 15
 
 
@@ -73,8 +74,9 @@ class Instance(process.Resource):
 
 
 class Site(process.Resource):
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, rate: int, **settings: Any) -> None:
         super().__init__()
+        self.rate = rate
         self._own = self._owned.enter_context
         self.postgres = self._own(Postgres(POSTGRES))
         self.database = self.postgres.create_database()
@@ -117,14 +119,16 @@ class Site(process.Resource):
         with suppress(psycopg2.OperationalError):
             self.committed = self.busy.committed() + self.picky.committed()
 
+    def is_swamped(self) -> bool:
+        return self.committed - self.arrived > self.rate * MOST_BEHIND_S
+
     @contextmanager
-    def application(self, rate: int, seed: int) -> Iterator[None]:
+    def application(self, seed: int) -> Iterator[None]:
         """Writes about `rate` events a second. One transaction in ten rolls back."""
-        began = time.monotonic()
+        rate, began = self.rate, time.monotonic()
 
         def is_ahead() -> bool:
-            return (self.committed > rate * (time.monotonic() - began)
-                    or self.committed - self.arrived > rate * MOST_BEHIND_S)
+            return self.committed > rate * (time.monotonic() - began) or self.is_swamped()
 
         crews = [
             (self.busy, dict(prefix="bulk", threads=2, aggregates=5000, width=100, each=1 + rate // 1000,
