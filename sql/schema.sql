@@ -120,8 +120,8 @@ CREATE TABLE outboxd.streams (
   table_id integer PRIMARY KEY REFERENCES outboxd.tables ON DELETE CASCADE,
   slot text NOT NULL,
   publication text NOT NULL,
-  -- The catalog row that put the table in it. Another one means that it was out for a while.
-  membership oid,
+  -- The oids of the table and of the catalog row that put it there. Others mean a gap in the stream.
+  membership oid[],
   -- Everything before it is published or queued. It is stored before the slot hears of it, so a slot
   -- that is further on is not the one that we left. NULL while a new slot is being made.
   position pg_lsn,

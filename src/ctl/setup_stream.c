@@ -153,7 +153,10 @@ static bool provide_slot(struct setup *setup, const struct stream_plan *plan, st
         !slot_allows_streaming(setup->database, standing, &plan->names, error) &&
         error->kind == ERROR_SLOT_LOST)
         return false;
-    if (!stream_anchor(setup->conn, setup->database, setup->table, &plan->names, is_new, error))
+    AUTO(pg_close)
+    struct pg_conn *maker = is_new ? ctl_connect_with(setup->conninfo, setup->password, error) : NULL;
+    if ((is_new && !maker) ||
+        !stream_anchor(setup->conn, maker, setup->database, setup->table, &plan->names, error))
         return false;
     setup_announce(setup, "%s slot %s", is_new ? "create" : "take over", plan->names.slot);
     return true;

@@ -95,7 +95,8 @@ static bool reset(struct ctl *ctl, const struct database_settings *database, jso
                     plan.standing.names.slot);
         return true;
     }
-    if (!stream_anchor(conn, database, table, &plan.names, true, error))
+    AUTO(pg_close) struct pg_conn *maker = ctl_connect(database, error);
+    if (!maker || !stream_anchor(conn, maker, database, table, &plan.names, error))
         return false;
     output_line("%s: slot %s starts anew%s", database->name, plan.names.slot,
                 database->after_publish == AFTER_KEEP ? "" : ", after the rows that are pending");

@@ -3,8 +3,8 @@
 #include "ctl/output.h"
 
 enum {
-    FIRST_PATIENCE_MS = 1000,
-    LONGEST_PATIENCE_MS = 24 * 60 * 60 * 1000,
+    QUIET_WAIT_MS = 1000,
+    REMINDER_MS = 30 * 1000,
 };
 
 static const char publication_sql[] =
@@ -68,22 +68,21 @@ bool stream_check_server(struct pg_conn *conn, bool needs_slot, struct error *er
     return error_hint(error, "%s", pg_text(fault, 0, 1));
 }
 
-/* Each try starts its wait afresh, so the patience must come to exceed the application's transactions. */
-static bool create_slot(struct pg_conn *conn, const char *database, const char *slot, struct error *error) {
-    for (int64_t patience_ms = FIRST_PATIENCE_MS;;
-         patience_ms = LESSER(4 * patience_ms, LONGEST_PATIENCE_MS)) {
-        if (slot_create(conn, slot, patience_ms, error))
-            return true;
-        if (strcmp(error->sqlstate, "57014") != 0)
-            return false;
+static bool create_slot(struct pg_conn *conn, struct pg_conn *maker, const char *database, const char *slot,
+                        struct error *error) {
+    slot_create(maker, slot);
+    for (int64_t patience_ms = QUIET_WAIT_MS;; patience_ms = REMINDER_MS) {
+        enum pg_progress progress = slot_await(conn, maker, slot, patience_ms, error);
+        if (progress != PG_WAITING)
+            return progress == PG_DONE;
         output_note("%s: %s", database, error->message);
     }
 }
 
-bool stream_anchor(struct pg_conn *conn, const struct database_settings *database, const struct table *table,
-                   const struct slot_names *names, bool renew, struct error *error) {
-    if (renew &&
-        !(slot_drop(conn, names->slot, error) && create_slot(conn, database->name, names->slot, error)))
+bool stream_anchor(struct pg_conn *conn, struct pg_conn *maker, const struct database_settings *database,
+                   const struct table *table, const struct slot_names *names, struct error *error) {
+    if (maker && !(slot_drop(conn, names->slot, error) &&
+                   create_slot(conn, maker, database->name, names->slot, error)))
         return false;
     return slot_record(conn, table, names, database->after_publish != AFTER_KEEP, error);
 }

@@ -24,10 +24,10 @@ void stream_plan_free(struct stream_plan *plan);
 /* Fails with ERROR_SLOT unless the server's settings allow a stream, and with `needs_slot` one more slot. */
 bool stream_check_server(struct pg_conn *conn, bool needs_slot, struct error *error);
 
-/* Starts the table's stream at the slot, which with `renew` is first made anew. That waits for open
- * transactions for as long as it takes, and names them. */
-bool stream_anchor(struct pg_conn *conn, const struct database_settings *database, const struct table *table,
-                   const struct slot_names *names, bool renew, struct error *error);
+/* Starts the table's stream at the slot. Given a second connection, `maker`, it first makes the slot anew:
+ * that waits for open transactions for as long as it takes, and names them. */
+bool stream_anchor(struct pg_conn *conn, struct pg_conn *maker, const struct database_settings *database,
+                   const struct table *table, const struct slot_names *names, struct error *error);
 
 /* Fails with ERROR_SLOT if nothing limits the WAL that a slot makes the server keep. */
 bool stream_check_limit(struct pg_conn *conn, struct error *error);

@@ -188,48 +188,44 @@ static bool name_blocker(struct pg_conn *conn, const char *slot, struct error *e
     if (!oldest)
         return false;
     error_set(error, ERROR_SLOT, "creating slot \"%s\" waits for %s", slot,
-              PQntuples(oldest) > 0 ? pg_text(oldest, 0, 0) : "a transaction that has just ended");
-    memcpy(error->sqlstate, "57014", sizeof error->sqlstate);
+              PQntuples(oldest) > 0 ? pg_text(oldest, 0, 0) : "the server");
     return error_hint(error,
                       "A new slot needs the cluster's open transactions to end. Wait, or end that one.");
 }
 
-static const char writers_sql[] =
-    "SELECT array_agg(xid) FROM (SELECT backend_xid, datname FROM pg_stat_activity"
-    "  UNION ALL SELECT transaction, database FROM pg_prepared_xacts) open (xid, name)"
-    " WHERE name = current_database() AND xid IS NOT NULL AND ($1::xid[] IS NULL OR xid = ANY ($1))";
+/* A commit is in the WAL before it is visible, for long if it waits for a standby. One from just before the
+ * slot's start would be in neither the stream nor the table, so the database's writers are waited for. */
+static const char create_format[] =
+    "DO $$ DECLARE awaited xid[]; BEGIN PERFORM pg_create_logical_replication_slot(%s, 'pgoutput'%s);"
+    " LOOP PERFORM pg_stat_clear_snapshot();"
+    "  awaited := (SELECT array_agg(xid) FROM (SELECT backend_xid, datname FROM pg_stat_activity"
+    "   UNION ALL SELECT transaction, database FROM pg_prepared_xacts) writers (xid, name)"
+    "   WHERE name = current_database() AND xid IS NOT NULL AND (awaited IS NULL OR xid = ANY (awaited)));"
+    "  EXIT WHEN awaited IS NULL; PERFORM pg_sleep(0.02);"
+    " END LOOP; END $$";
 
-/* A commit is in the WAL before it is visible, for long if it waits for a standby. One from just before
- * the slot's start would be in neither the stream nor the table. */
-static bool await_visibility(struct pg_conn *conn, const char *slot, int64_t deadline_ms,
-                             struct error *error) {
-    AUTO(free) char *awaited = NULL;
+void slot_create(struct pg_conn *maker, const char *slot) {
+    bool fails_over = PQserverVersion(pg_raw(maker)) >= FAILOVER_SLOTS_SINCE;
+    AUTO(free) char *name = pg_quote_literal(slot);
+    AUTO(free) char *sql = must_format(create_format, name, fails_over ? ", failover => true" : "");
 
-    do {
-        AUTO(PQclear) PGresult *writers = pg_query(conn, error, writers_sql, awaited);
-        if (!writers || !pg_text(writers, 0, 0))
-            return writers != NULL;
-        free(awaited);
-        awaited = must_strdup(pg_text(writers, 0, 0));
-    } while (pause_until(deadline_ms));
-    return slot_drop(conn, slot, error) && name_blocker(conn, slot, error);
+    pg_send(maker, &(struct pg_statement){.sql = sql}, 1);
 }
 
-bool slot_create(struct pg_conn *conn, const char *slot, int64_t patience_ms, struct error *error) {
-    const char *sql = PQserverVersion(pg_raw(conn)) >= FAILOVER_SLOTS_SINCE
-                          ? "SELECT pg_create_logical_replication_slot($1, 'pgoutput', failover => true)"
-                          : "SELECT pg_create_logical_replication_slot($1, 'pgoutput')";
-    int64_t deadline_ms = clock_ms() + patience_ms;
+enum pg_progress slot_await(struct pg_conn *conn, struct pg_conn *maker, const char *slot,
+                            int64_t patience_ms, struct error *error) {
+    int64_t deadline_usec = clock_usec() + patience_ms * 1000;
+    AUTO(PQclear) PGresult *result = NULL;
+    enum pg_progress progress = pg_collect(maker, &result, error);
 
-    if (pg_begin(conn, error) &&
-        pg_execute(conn, error,
-                   "SELECT set_config('statement_timeout', $1, true), set_config('lock_timeout', '0', true)",
-                   PG_NUMBER(patience_ms)) &&
-        pg_execute(conn, error, sql, slot) && pg_commit(conn, error))
-        return await_visibility(conn, slot, deadline_ms, error);
-    pg_rollback(conn);
-    if (strcmp(error->sqlstate, "57014") != 0)
-        return refused("create", slot, error);
-    /* The time may have run out just after the slot was made. */
-    return slot_drop(conn, slot, error) && name_blocker(conn, slot, error);
+    for (; progress == PG_WAITING; progress = pg_collect(maker, &result, error)) {
+        struct pollfd socket = pg_pollfd(maker);
+        if (!thread_poll(&socket, 1, deadline_usec)) {
+            name_blocker(conn, slot, error);
+            return error->kind == ERROR_SLOT ? PG_WAITING : PG_FAILED;
+        }
+    }
+    if (progress == PG_FAILED)
+        refused("create", slot, error);
+    return progress;
 }

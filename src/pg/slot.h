@@ -43,10 +43,13 @@ bool slot_check_columns(const struct database_settings *database, const struct t
 /* Drops the slot if it exists, ending the process that streams it. */
 bool slot_drop(struct pg_conn *conn, const char *slot, struct error *error);
 
-/* A failover slot, where the server has them. Creation waits for the transactions that are open: after
- * `patience_ms` it fails with ERROR_SLOT, naming the one in the way, and leaves nothing behind.
- * The patience must be less than the connection's `silence_ms`. Not inside a transaction. */
-bool slot_create(struct pg_conn *conn, const char *slot, int64_t patience_ms, struct error *error);
+/* Starts to create a slot, a failover slot where the server has them. That waits for the transactions that
+ * are open, however long, so `maker` is a PG_ADMIN connection that does nothing else until it is done. */
+void slot_create(struct pg_conn *maker, const char *slot);
+
+/* With PG_WAITING after `patience_ms`, the error names the transaction in the way. */
+enum pg_progress slot_await(struct pg_conn *conn, struct pg_conn *maker, const char *slot,
+                            int64_t patience_ms, struct error *error);
 
 /* Makes the table's row of outboxd.streams fit a slot that is new, or was idle while the table was polled:
  * its position is the slot's, and with `catch_up` the rows that are pending now go first. */

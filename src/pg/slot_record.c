@@ -2,8 +2,9 @@
 #include "pg/slot.h"
 
 /* Of the table whose oid is $3, in the publication named `publication`. */
-#define MEMBERSHIP_SQL                                                                                         \
-    "(SELECT coalesce((SELECT r.oid FROM pg_publication_rel r WHERE prpubid = p.oid AND prrelid = $3), p.oid)" \
+#define MEMBERSHIP_SQL                                                                                       \
+    "(SELECT ARRAY[$3::oid, coalesce((SELECT r.oid FROM pg_publication_rel r"                                \
+    " WHERE prpubid = p.oid AND prrelid = $3), p.oid)]"                                                      \
     " FROM pg_publication p WHERE pubname = publication)"
 
 /* One statement, so that the newest pending row is the newest that the snapshot sees. */
@@ -62,7 +63,7 @@ static const char *find_loss(const struct slot_standing *standing, const PGresul
     if (standing->facts.state == SLOT_INVALID)
         return "was invalidated by the server";
     if (!pg_boolean(record, 0, SAME_MEMBERSHIP) || standing->position == 0)
-        return "has a gap: it was being replaced, or the table was out of its publication";
+        return "has a gap: it was being replaced, or the table was swapped or out of its publication";
     if (standing->facts.confirmed_lsn == 0 || standing->facts.confirmed_lsn > standing->position)
         return "is not where outboxd left it: something else has read it, or made it anew";
     return NULL;
@@ -114,8 +115,10 @@ bool slot_needs_init(const struct database_settings *database, const struct slot
               names->slot, names->publication,
               database->message_prefix ? "message_prefix " : "no message_prefix",
               database->message_prefix ? database->message_prefix : "");
-    return error_hint(error, "Run: sudo outboxctl -d %s init --as postgres (or with --admin CONNINFO).",
-                      database->name);
+    return error_hint(
+        error,
+        "If the config has changed since it was loaded, reload. Else run: sudo outboxctl -d %s init --as postgres (or with --admin CONNINFO).",
+        database->name);
 }
 
 bool slot_allows_streaming(const struct database_settings *database, const struct slot_standing *standing,

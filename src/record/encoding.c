@@ -19,6 +19,7 @@ struct encoding {
     enum method method;
     bool narrows_signs;
     iconv_t converter; /* NULL for the first two methods */
+    iconv_t reverser;  /* the same, or if there is none */
     /* Whole strings will not do for single bytes: iconv composes the accents of WIN1255 and WIN1258. */
     char upper_half[128][MOST_GROWTH + 1]; /* empty: no UTF-8 form */
 };
@@ -77,6 +78,8 @@ static bool open_converter(struct encoding *encoding, const char *name, struct e
                           names[i].iconv_name);
     }
     encoding->converter = converter;
+    iconv_t reverser = iconv_open(names[i].iconv_name, "UTF-8");
+    encoding->reverser = (intptr_t)reverser == -1 ? NULL : reverser;
     encoding->narrows_signs = strcmp(name, "EUC_JIS_2004") == 0;
     encoding->method = strncmp(name, "EUC_", 4) == 0 ? METHOD_MULTI_BYTE : METHOD_SINGLE_BYTE;
     for (size_t byte = 0; encoding->method == METHOD_SINGLE_BYTE && byte < 128; byte++)
@@ -99,6 +102,8 @@ struct encoding *encoding_new(const char *name, struct error *error) {
 void encoding_free(struct encoding *encoding) {
     if (encoding && encoding->converter)
         iconv_close(encoding->converter);
+    if (encoding && encoding->reverser)
+        iconv_close(encoding->reverser);
     free(encoding);
 }
 
@@ -156,4 +161,15 @@ bool encoding_to_utf8(struct encoding *encoding, struct slice value, struct text
         size = narrow_signs(room, size);
     text_truncate(out, before + (size == SIZE_MAX ? 0 : size));
     return size != SIZE_MAX;
+}
+
+void encoding_from_utf8(struct encoding *encoding, struct slice value, struct text *out) {
+    size_t before = out->size;
+    size_t size = encoding->reverser && value.size > 0
+                      ? convert(encoding->reverser, value, text_extend(out, MOST_GROWTH * value.size))
+                      : SIZE_MAX;
+
+    text_truncate(out, before + (size == SIZE_MAX ? 0 : size));
+    if (size == SIZE_MAX)
+        text_add_bytes(out, value.data, value.size);
 }

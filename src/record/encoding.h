@@ -15,5 +15,9 @@ DEFINE_AUTO(struct encoding *, encoding_free)
 /* Adds the UTF-8 form of `value` to `out`. Returns false, having added nothing, if it has none. */
 bool encoding_to_utf8(struct encoding *encoding, struct slice value, struct text *out);
 
+/* The other way, for the few names that are compared with the server's bytes. What the encoding has no form
+ * for stays UTF-8. */
+void encoding_from_utf8(struct encoding *encoding, struct slice value, struct text *out);
+
 /* Whether the server guarantees that its text is UTF-8 already. */
 bool encoding_is_utf8(const struct encoding *encoding);

@@ -37,6 +37,8 @@ struct message_parser {
     struct text json;
     struct slice row[COUNT_OF(fields)];
     bool present[COUNT_OF(fields)];
+    struct text encoded[COUNT_OF(fields)];
+    struct slice names[COUNT_OF(fields)];
     char made_up_id[sizeof "message-0123456789abcdef"];
 };
 
@@ -60,8 +62,10 @@ struct message_parser *message_parser_new(const char *encoding) {
 void message_parser_free(struct message_parser *parser) {
     if (!parser)
         return;
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
         free(parser->columns[i].name);
+        text_free(&parser->encoded[i]);
+    }
     free(parser->shape.encoding);
     encoding_free(parser->encoding);
     members_free(parser->members);
@@ -138,4 +142,19 @@ bool message_parse(struct message_parser *parser, struct slice content, const st
         *id = make_up_id(parser, content);
     return error_hint(error, "Skip the event. Emit events with outboxd.emit(), or as a JSON object with id, "
                              "aggregatetype, aggregateid, type and payload.");
+}
+
+const struct slice *message_names(struct message_parser *parser) {
+    static const enum role roles[] = {ROLE_ID, ROLE_AGGREGATE_TYPE, ROLE_AGGREGATE_ID};
+
+    for (size_t i = 0; i < COUNT_OF(roles); i++) {
+        size_t column = parser->shape.roles[roles[i]];
+        parser->names[column] = parser->row[column];
+        if (!parser->row[column].data || !parser->encoding || encoding_is_utf8(parser->encoding))
+            continue;
+        text_truncate(&parser->encoded[column], 0);
+        encoding_from_utf8(parser->encoding, parser->row[column], &parser->encoded[column]);
+        parser->names[column] = text_slice(&parser->encoded[column]);
+    }
+    return parser->names;
 }

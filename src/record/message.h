@@ -17,3 +17,7 @@ const struct shape *message_shape(const struct message_parser *parser);
  * and the remedy; its row has whatever could be read, and always an id, by which it can be skipped. */
 bool message_parse(struct message_parser *parser, struct slice content, const struct slice **row,
                    struct error *error);
+
+/* The row last parsed, with only its id and its aggregate's names, as a row of the table would have them: in
+ * the server's encoding. */
+const struct slice *message_names(struct message_parser *parser);

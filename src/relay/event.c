@@ -73,6 +73,7 @@ static void pack_record(struct packer *packer, struct parcel *parcel, struct hea
 
 static void pack_event(struct packer *packer, struct event *event) {
     const struct draft *draft = packer->draft;
+    const struct slice *names = draft->names ? draft->names : draft->row;
     bool flawed = draft->cause != CAUSE_NONE;
 
     /* What needs alignment goes before the bytes. */
@@ -87,9 +88,9 @@ static void pack_event(struct packer *packer, struct event *event) {
     }
     packer->kept = kept;
     *event = (struct event){.kept = draft->kept_count ? kept : NULL, .flaw = flawed ? parts : NULL};
-    event->id = share(packer, shape_value(draft->shape, draft->row, ROLE_ID));
-    event->aggregate_type = share(packer, shape_value(draft->shape, draft->row, ROLE_AGGREGATE_TYPE));
-    event->aggregate_id = share(packer, shape_value(draft->shape, draft->row, ROLE_AGGREGATE_ID));
+    event->id = share(packer, shape_value(draft->shape, names, ROLE_ID));
+    event->aggregate_type = share(packer, shape_value(draft->shape, names, ROLE_AGGREGATE_TYPE));
+    event->aggregate_id = share(packer, shape_value(draft->shape, names, ROLE_AGGREGATE_ID));
     if (flawed)
         pack_flaw(packer, parts);
     else

@@ -51,6 +51,7 @@ struct event {
 struct draft {
     const struct shape *shape;
     const struct slice *row;
+    const struct slice *names; /* the same, for the id and the aggregate, if `row` will not do */
     struct record record;
     enum cause cause;
     const struct error *error; /* if there is a cause */

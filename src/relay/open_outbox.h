@@ -11,8 +11,9 @@
 struct open_outbox {
     const struct database_settings *database;
     size_t most_event_bytes;
-    struct pg_target target; /* for more connections like `conn` */
-    struct pg_conn *conn;    /* idle between calls */
+    struct pg_target target;    /* for more connections like `conn` */
+    struct pg_conn *conn;       /* idle between calls */
+    struct pg_conn *slot_maker; /* while a lost slot is being replaced */
     struct table *table;
     struct guard *guard;
     struct renderer *renderer;

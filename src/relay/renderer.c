@@ -60,6 +60,15 @@ char *renderer_show(struct renderer *renderer, struct slice value) {
     return pg_storable(value, LONGEST_SHOWN, renderer->shape->encoding);
 }
 
+char *renderer_encode(struct renderer *renderer, const char *name) {
+    struct text encoded = {0};
+
+    if (!name)
+        return NULL;
+    encoding_from_utf8(renderer->encoding, slice_of(name), &encoded);
+    return text_take(&encoded);
+}
+
 static struct event *refuse_size(struct renderer *renderer, struct draft *draft, size_t size) {
     refusal_explain_size(size, renderer->most_event_bytes, &renderer->error);
     draft->cause = CAUSE_TOO_LARGE;
@@ -103,6 +112,7 @@ struct event *render_message(struct renderer *renderer, struct slice content, bo
 
     if (!message_parse(renderer->parser, content, &draft.row, &renderer->error))
         draft.cause = CAUSE_MALFORMED;
+    draft.names = message_names(renderer->parser);
     struct event *event = render(renderer, renderer->message_router, &draft);
     event->is_message = true;
     return event;

@@ -27,3 +27,6 @@ struct event *render_oversized(struct renderer *renderer, const struct slice *ro
 
 /* Of a row that was written before the table had one of the columns that every event needs. */
 struct event *render_incomplete(struct renderer *renderer, const struct slice *row, bool keep);
+
+/* A name from the config, or NULL, in the server's encoding. The caller frees. */
+char *renderer_encode(struct renderer *renderer, const char *name);

@@ -4,7 +4,7 @@
 #include "source/queue.h"
 
 enum {
-    CREATION_PATIENCE_MS = 3000
+    CREATION_PATIENCE_MS = 1000
 };
 
 void anchor_free(struct anchor *anchor) {
@@ -34,9 +34,27 @@ static bool inspect(struct open_outbox *outbox, struct anchor *anchor, struct er
     return false;
 }
 
+/* The creation goes on from one call to the next: if each started it afresh, a database that always has a
+ * long transaction open would never get its slot. */
 static bool replace_slot(struct open_outbox *outbox, const struct anchor *anchor, struct error *error) {
-    if (!note_gap(outbox, error) || !slot_drop(outbox->conn, anchor->names.slot, error) ||
-        !slot_create(outbox->conn, anchor->names.slot, CREATION_PATIENCE_MS, error))
+    const char *slot = anchor->names.slot;
+    struct pg_target patient = outbox->target;
+
+    patient.purpose = PG_ADMIN;
+    patient.silence_ms = 0;
+    if (!outbox->slot_maker) {
+        if (!note_gap(outbox, error) || !slot_drop(outbox->conn, slot, error))
+            return false;
+        outbox->slot_maker = pg_connect(&patient, error);
+        if (!outbox->slot_maker)
+            return false;
+        slot_create(outbox->slot_maker, slot);
+    }
+    enum pg_progress progress =
+        slot_await(outbox->conn, outbox->slot_maker, slot, CREATION_PATIENCE_MS, error);
+    if (progress != PG_WAITING)
+        pg_close(TAKE(outbox->slot_maker));
+    if (progress != PG_DONE)
         return false;
     log_write(LOG_NOTICE, ABOUT(.database = outbox->database->name),
               "slot \"%s\" %s; made it anew, and catching up from the table", anchor->names.slot,
@@ -74,10 +92,13 @@ bool anchor_open(struct open_outbox *outbox, struct anchor *anchor, struct error
         return false;
     if (standing->loss && !replace_slot(outbox, anchor, error))
         return false;
+    pg_close(TAKE(outbox->slot_maker));
     if ((standing->loss || standing->polled) &&
-        (!slot_record(outbox->conn, outbox->table, &anchor->names, true, error) ||
+        (!slot_record(outbox->conn, outbox->table, &anchor->names,
+                      outbox->database->after_publish != AFTER_KEEP, error) ||
          !anchor_review(outbox, anchor, error)))
         return false;
+    anchor->stored = standing->position;
     return read_cover(outbox, anchor, error);
 }
 
@@ -91,18 +112,28 @@ bool anchor_review(struct open_outbox *outbox, struct anchor *anchor, struct err
     return error_hint(error, "The relay catches up from the table by itself.");
 }
 
-/* An instance that has been taken for dead may come late with its position. */
-bool anchor_store(struct open_outbox *outbox, uint64_t position, bool table_tells, bool at_rest,
-                  struct error *error) {
-    struct pg_statement statement = {
-        "UPDATE outboxd.streams SET position = '0/0'::pg_lsn + $2::numeric, table_tells = table_tells AND $3, at_rest = $4"
-        " WHERE table_id = $1 AND position <= '0/0'::pg_lsn + $2::numeric"
-        " RETURNING set_config('synchronous_commit', 'local', true)",
-        PG_TEXT_VALUES(PG_NUMBER(outbox->table->id), PG_NUMBER((int64_t)position), table_tells ? "t" : "f",
-                       at_rest ? "t" : "f"),
-        .often = true};
+/* An instance that has been taken for dead may come late with its position. And once `init` has recorded
+ * other settings, the stream may have passed messages, or left rows unmarked, that they ask for. */
+static const char store_sql[] =
+    "UPDATE outboxd.streams SET position = '0/0'::pg_lsn + $2::numeric, table_tells = table_tells AND $3, at_rest = $4"
+    " WHERE table_id = $1 AND position <= '0/0'::pg_lsn + $2::numeric AND EXISTS (SELECT FROM outboxd.tables"
+    "  WHERE id = $1 AND keeps = $5 AND message_prefix IS NOT DISTINCT FROM $6)"
+    " RETURNING set_config('synchronous_commit', 'local', true)";
 
-    return pg_discard(pg_run(outbox->conn, &statement, error));
+bool anchor_store(struct open_outbox *outbox, struct anchor *anchor, uint64_t position, bool at_rest,
+                  struct error *error) {
+    const struct database_settings *database = outbox->database;
+    struct pg_statement statement = {
+        store_sql,
+        PG_TEXT_VALUES(PG_NUMBER(outbox->table->id), PG_NUMBER((int64_t)position),
+                       anchor->row_missed ? "f" : "t", at_rest ? "t" : "f",
+                       database->after_publish == AFTER_KEEP ? "t" : "f", database->message_prefix),
+        .often = true};
+    AUTO(PQclear) PGresult *stored = pg_run(outbox->conn, &statement, error);
+
+    if (stored && PQntuples(stored) > 0)
+        anchor->stored = position;
+    return stored != NULL;
 }
 
 bool anchor_leave_stream(struct open_outbox *outbox, struct error *error) {

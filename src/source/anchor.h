@@ -14,6 +14,8 @@ struct anchor {
     struct snapshot covered;
     uint64_t covered_until;
     bool was_at_rest;
+    uint64_t stored; /* the position; the slot may be told of no later one */
+    bool row_missed; /* to be stored: the table cannot tell */
 };
 
 void anchor_free(struct anchor *anchor);
@@ -24,8 +26,9 @@ bool anchor_open(struct open_outbox *outbox, struct anchor *anchor, struct error
 /* Fails if the stream can no longer be trusted to bring every insert. */
 bool anchor_review(struct open_outbox *outbox, struct anchor *anchor, struct error *error);
 
-/* Waits for the disk, which takes every earlier mark and queued event along. */
-bool anchor_store(struct open_outbox *outbox, uint64_t position, bool table_tells, bool at_rest,
+/* Waits for the disk, which takes every earlier mark and queued event along. A position that the
+ * record has overtaken is dropped. */
+bool anchor_store(struct open_outbox *outbox, struct anchor *anchor, uint64_t position, bool at_rest,
                   struct error *error);
 
 /* For polling. Fails if that would miss events; else notes that the slot has events that will be published.

@@ -44,7 +44,8 @@ struct replication *replication_start(struct open_outbox *outbox, const struct s
                                       struct error *error) {
     struct pg_target target = outbox->target;
     AUTO(free) char *slot = pg_quote_identifier(standing->names.slot);
-    AUTO(free) char *publication = pg_quote_identifier(standing->names.publication);
+    AUTO(free) char *encoded = renderer_encode(outbox->renderer, standing->names.publication);
+    AUTO(free) char *publication = pg_quote_identifier(encoded);
     AUTO(free) char *publications = pg_quote_literal(publication);
     AUTO(free)
     char *command = must_format("START_REPLICATION SLOT %s LOGICAL %" PRIX64 "/%" PRIX64

@@ -78,6 +78,7 @@ void session_free(struct session *session) {
     renderer_free(session->outbox.renderer);
     guard_free(session->outbox.guard);
     table_free(session->outbox.table);
+    pg_close(session->outbox.slot_maker);
     pg_close(session->outbox.conn);
     free(session);
 }

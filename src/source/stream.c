@@ -15,6 +15,7 @@ enum {
     /* The server sends row by row. Waking for each would double the relay's work. */
     GULP_EVENTS = 16,
     GULP_USEC = 1000,
+    MOST_OVERLAPS = 4096,
 };
 
 struct transaction {
@@ -24,6 +25,12 @@ struct transaction {
     bool covered; /* its inserts are left to the table */
 };
 
+/* A row that the catch-up has read, of a transaction that the stream brings too. */
+struct overlap {
+    int64_t seq;
+    uint32_t xid;
+};
+
 struct stream {
     struct open_outbox *outbox;
     struct anchor anchor;
@@ -31,13 +38,15 @@ struct stream {
     struct relation *relation;
     int64_t opened_usec; /* by the server's clock */
 
+    struct overlap overlaps[MOST_OVERLAPS]; /* any more are published twice */
+    size_t overlap_count;
+    char *message_prefix; /* in the server's encoding */
+
     struct transaction transaction;
     uint64_t read_lsn; /* every transaction before it has been read */
     int64_t highest_row_seq;
     int64_t due_usec;
 
-    uint64_t stored_lsn;
-    bool table_tells;
     int64_t store_due_ms;
     int64_t review_due_ms;
 };
@@ -47,15 +56,16 @@ DEFINE_AUTO(struct stream *, stream_free)
 struct stream *stream_open(struct open_outbox *outbox, struct error *error) {
     AUTO(stream_free) struct stream *stream = must_malloc(sizeof *stream);
 
-    *stream = (struct stream){.outbox = outbox,
-                              .relation = relation_new(&outbox->table->shape, outbox->renderer),
-                              .highest_row_seq = INT64_MIN,
-                              .table_tells = true};
+    *stream =
+        (struct stream){.outbox = outbox,
+                        .relation = relation_new(&outbox->table->shape, outbox->renderer),
+                        .message_prefix = renderer_encode(outbox->renderer, outbox->database->message_prefix),
+                        .highest_row_seq = INT64_MIN};
     if (!anchor_open(outbox, &stream->anchor, error))
         return NULL;
-    stream->read_lsn = stream->stored_lsn = stream->anchor.standing.position;
+    stream->read_lsn = stream->anchor.stored;
     stream->replication = replication_start(outbox, &stream->anchor.standing, error);
-    if (!stream->replication || !anchor_store(outbox, stream->stored_lsn, true, false, error))
+    if (!stream->replication || !anchor_store(outbox, &stream->anchor, stream->read_lsn, false, error))
         return NULL;
     stream->opened_usec = clock_usec() - outbox->guard->clock_offset_usec;
     stream->review_due_ms = clock_ms() + REVIEW_MS;
@@ -68,12 +78,25 @@ void stream_free(struct stream *stream) {
     replication_free(stream->replication);
     relation_free(stream->relation);
     anchor_free(&stream->anchor);
+    free(stream->message_prefix);
     free(stream);
 }
 
 bool stream_catches_up(const struct stream *stream, int64_t *last) {
     *last = stream->anchor.catch_up_to;
     return stream->anchor.catches_up && stream->outbox->database->after_publish != AFTER_KEEP;
+}
+
+void stream_note_caught_up(struct stream *stream, const struct event *event) {
+    if (stream->overlap_count < MOST_OVERLAPS && !snapshot_sees_end(&stream->anchor.covered, event->xmin))
+        stream->overlaps[stream->overlap_count++] = (struct overlap){event->row_seq, event->xmin};
+}
+
+static bool was_caught_up(const struct stream *stream, const struct event *event) {
+    for (size_t i = 0; event->row_seq <= stream->anchor.catch_up_to && i < stream->overlap_count; i++)
+        if (stream->overlaps[i].seq == event->row_seq && stream->overlaps[i].xid == stream->transaction.xid)
+            return true;
+    return false;
 }
 
 static void add_event(struct stream *stream, struct event *event, struct events *events) {
@@ -114,8 +137,11 @@ static bool take_insert(struct stream *stream, const struct pgoutput *insert, st
     /* History that is copied into the table is no news. */
     bool published =
         !outbox->database->pending && shape_value(&outbox->table->shape, row, ROLE_PUBLISHED_AT).data;
-    if (!published || outbox->database->after_publish == AFTER_KEEP)
-        add_event(stream, render_insert(stream, row), events);
+    if (published && outbox->database->after_publish != AFTER_KEEP)
+        return true;
+    AUTO(free) struct event *event = render_insert(stream, row);
+    if (!was_caught_up(stream, event))
+        add_event(stream, TAKE(event), events);
     return true;
 }
 
@@ -139,15 +165,16 @@ static bool take_message(struct stream *stream, const struct pgoutput *message, 
         stream->read_lsn = GREATER(stream->read_lsn, message->lsn);
         break;
     case PGOUTPUT_RELATION:
-        if (message->relation == outbox->table->oid)
-            relation_describe(stream->relation, message->columns);
-        break;
+        if (message->relation != outbox->table->oid)
+            break;
+        relation_describe(stream->relation, message->columns);
+        /* A table that is back in its publication is described anew, before an insert can pass the gap. */
+        return anchor_review(stream->outbox, &stream->anchor, error);
     case PGOUTPUT_INSERT:
         return take_insert(stream, message, events, error);
     case PGOUTPUT_MESSAGE:
         /* One that is not transactional survives a rollback. */
-        if (message->transactional &&
-            slice_equal(message->prefix, slice_of(outbox->database->message_prefix)))
+        if (message->transactional && slice_equal(message->prefix, slice_of(stream->message_prefix)))
             add_event(stream, render_message(outbox->renderer, message->content, true), events);
         break;
     case PGOUTPUT_OTHER:
@@ -187,22 +214,20 @@ bool stream_is_in_transaction(const struct stream *stream) {
 }
 
 void stream_doubt_table(struct stream *stream) {
-    stream->table_tells = false;
+    stream->anchor.row_missed = true;
 }
 
 static bool store_position(struct stream *stream, bool last, struct error *error) {
     const struct event *oldest = TAILQ_FIRST(&stream->outbox->flow->live[ORIGIN_STREAM]);
     uint64_t position = oldest ? oldest->resume_lsn : stream->read_lsn;
-    bool news = position > stream->stored_lsn || (!stream->table_tells && !stream->anchor.standing.doubt);
+    bool news =
+        position > stream->anchor.stored || (stream->anchor.row_missed && !stream->anchor.standing.doubt);
 
     if (!last && (!news || clock_ms() < stream->store_due_ms))
         return true;
     stream->store_due_ms = clock_ms() + STORE_MS;
-    if (!anchor_store(stream->outbox, position, stream->table_tells,
-                      last && !oldest && !stream->transaction.open, error))
-        return false;
-    stream->stored_lsn = position;
-    return true;
+    return anchor_store(stream->outbox, &stream->anchor, position,
+                        last && !oldest && !stream->transaction.open, error);
 }
 
 bool stream_tend(struct stream *stream, struct error *error) {
@@ -212,7 +237,7 @@ bool stream_tend(struct stream *stream, struct error *error) {
             return false;
     }
     return store_position(stream, false, error) &&
-           replication_confirm(stream->replication, stream->stored_lsn, error);
+           replication_confirm(stream->replication, stream->anchor.stored, error);
 }
 
 bool stream_finish(struct stream *stream, struct error *error) {
@@ -220,7 +245,7 @@ bool stream_finish(struct stream *stream, struct error *error) {
 
     if (!store_position(stream, true, error))
         return false;
-    replication_confirm(stream->replication, stream->stored_lsn, &ignored);
+    replication_confirm(stream->replication, stream->anchor.stored, &ignored);
     return true;
 }
 

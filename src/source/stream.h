@@ -12,6 +12,9 @@ void stream_free(struct stream *stream);
 /* Whether pending rows up to `*last` are older than the stream. */
 bool stream_catches_up(const struct stream *stream, int64_t *last);
 
+/* Tells it of each of those rows that is read: it may be of a transaction that was open, and is streamed. */
+void stream_note_caught_up(struct stream *stream, const struct event *event);
+
 /* Adds what has arrived to `events`, up to a chunk, each entered into the flow. With `to_commit` it stops at
  * the end of a transaction. Call it again by the due time, or when the descriptor is ready. */
 bool stream_read(struct stream *stream, bool to_commit, struct events *events, struct error *error);

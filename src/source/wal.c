@@ -81,6 +81,18 @@ static bool reads_stream(const struct wal *wal, const struct demand *demand) {
            (!demand->ending || stream_is_in_transaction(wal->stream));
 }
 
+static bool read_older(struct wal *wal, struct scan *scan, struct error *error) {
+    struct live_events *rows = &wal->outbox->flow->live[ORIGIN_TABLE];
+    const struct event *known = TAILQ_LAST(rows, live_events);
+
+    if (scan_read(scan, ALL_SHARDS, error) < 0)
+        return false;
+    for (const struct event *row = known ? TAILQ_NEXT(known, live) : TAILQ_FIRST(rows); row;
+         row = TAILQ_NEXT(row, live))
+        stream_note_caught_up(wal->stream, row);
+    return true;
+}
+
 static bool work(struct source *source, const struct demand *demand, struct error *error) {
     struct wal *wal = (struct wal *)source;
     struct scan *scan = older_scan(wal);
@@ -94,7 +106,7 @@ static bool work(struct source *source, const struct demand *demand, struct erro
     source->slot_lag_bytes = stream_lag_bytes(wal->stream);
     source->proven = clock_ms() >= wal->proven_ms;
     if (scan)
-        return !reads_older(wal, demand) || scan_read(scan, ALL_SHARDS, error) >= 0;
+        return !reads_older(wal, demand) || read_older(wal, scan, error);
 
     int64_t due_usec = stream_due_usec(wal->stream);
     if (reads_stream(wal, demand) && (due_usec == NEVER || clock_usec() >= due_usec))

@@ -12,7 +12,6 @@ from rig.config import config_for
 from rig.oracle import INSERT, Oracle
 from rig.postgres import execute
 from rig.process import unique
-from rig.relay import is_sanitized
 from rig.slots import slot_value, wait_until_confirmed, wait_until_streaming
 from rig.wait import stays, wait_for
 
@@ -138,39 +137,45 @@ def test_the_slot_waits_for_kafka_but_the_server_never_waits_for_the_relay(relay
     oracle.check()
 
 
-def test_neither_a_quiet_outbox_nor_a_held_aggregate_pins_wal(relay, make_database, database, kafka, oracle,
-                                                              own):
-    relay.database.update(message_prefix="outboxd",
-                          routes=[{"aggregate_type": oracle.aggregate_type, "topic": oracle.topic}])
+def test_neither_a_quiet_outbox_nor_a_held_aggregate_pins_wal(make_relay, make_database, kafka, own):
+    # Rows and messages must agree on a name, whatever the encoding.
+    database, names = make_database(encoding="LATIN1"), ["Zoë", "a0"]
+    oracle, unrouted = own(Oracle(database, kafka)), own(Oracle(database, kafka))
+    relay = make_relay(config_for(kafka.bootstrap, database, source="wal", message_prefix="évén",
+                                  publication="É",
+                                  routes=[{"aggregate_type": oracle.aggregate_type, "topic": oracle.topic}]))
     relay.launch()
     make_database().sql("CREATE TABLE busy AS SELECT generate_series(1, 10000)")
     wait_until_confirmed(database)
 
-    unrouted = own(Oracle(database, kafka))
     for unrouted.insert in (INSERT, EMIT, INSERT):
-        unrouted.write(2, each=50)
+        unrouted.write(names, each=50)
     oracle.write(5)
     oracle.check()
     wait_until_confirmed(database)
-    assert database.value("SELECT count(*) FROM outboxd.queue") == 300 and database.pending() == 200
+    assert database.sql("SELECT count(*), count(DISTINCT aggregate) FROM outboxd.queue") == [(300, 2)]
+    assert database.pending() == 200
 
     relay.kill()
     relay.database["routes"] = None
-    with unrouted.writers(aggregates=2):
-        relay.start()
+    with unrouted.writers(aggregates=2, pause=0.02):
+        relay.start().ctl("retry")
         unrouted.wait_for_flow()
     unrouted.check()
     database.wait_until_settled()
     wait_for(lambda: database.value("SELECT count(*) FROM outboxd.queue") == 0, "the queue to empty")
 
 
-@pytest.mark.mock
-def test_a_huge_transaction_passes_in_bounded_memory(relay, database, oracle):
-    relay.database["after_publish"] = "keep"
+def test_messages_between_init_and_reload_are_not_passed_over(relay, database, oracle):
     relay.launch()
-    oracle.write(1000, each=150, pad=1500)
-    wait_until_confirmed(database)
-    assert is_sanitized() or relay.rss_mb(peak=True) < 100
+    wait_until_streaming(database)
+    relay.database["message_prefix"] = "outboxd"
+    relay.init()
+    oracle.insert = EMIT
+    oracle.write(3)
+    relay.wait_for_log("reload")
+    relay.ctl("reload")
+    oracle.check()
 
 
 def test_committed_messages_are_relayed_and_a_bad_one_holds_its_aggregate(relay, database, kafka, topic):

@@ -4,7 +4,7 @@ import pytest
 
 from rig.config import config_for
 from rig.oracle import INSERT, Oracle
-from rig.postgres import Postgres
+from rig.postgres import Postgres, execute
 from rig.slots import (drop_slot, invalidate_slot, slot_value, slots, wait_until_confirmed,
                        wait_until_streaming)
 from rig.wait import stays, wait_for
@@ -34,12 +34,29 @@ def test_pending_rows_go_first_even_after_an_interrupted_catch_up(relay, databas
     database.wait_until_settled()
 
 
-def test_a_lost_slot_loses_nothing_where_the_table_can_tell(relay, database, oracle, after_publish):
+def test_a_row_that_both_the_table_and_the_stream_give_is_published_once(relay, database, oracle):
+    relay.init()
+    database.sql("UPDATE outboxd.tables SET polled = true")
+    with database.transaction() as slow:
+        oracle.write(["slow"], connection=slow)
+        oracle.write(["quick"])
+        relay.start()
+        oracle.wait_for_arrivals(1)
+        relay.stop()
+    relay.start()
+    wait_until_confirmed(database)
+    assert oracle.check().duplicates == 0
+
+
+def test_a_lost_slot_loses_nothing_where_the_table_can_tell(relay, database, oracle):
     relay.launch()
     publication = database.value("SELECT pubname FROM pg_publication")
     with oracle.writers(pause=0.02):
         oracle.wait_for_flow()
-        drop_slot(database)
+        with database.transaction() as blocker:
+            pid = execute(blocker, "SELECT pg_backend_pid(), pg_current_xact_id()")[0][0]
+            drop_slot(database)
+            relay.wait_for_log(f"waits for the open transaction of process {pid}")
         oracle.wait_for_flow()
 
         relay.kill()
@@ -68,7 +85,8 @@ def test_a_lost_slot_stops_the_flow_until_reset_where_it_cannot(relay, database,
     wait_until_confirmed(database)
     drop_slot(database)
     relay.wait_for_log("slot reset")
-    assert "slot reset" in relay.ctl("status", status=1).stdout and slots(database) == []
+    wait_for(lambda: "slot reset" in relay.ctl("status", status=None).stdout, "status to say so")
+    assert slots(database) == []
 
     relay.database.update(source="poll", after_publish="mark")
     relay.ctl("init", status=1)

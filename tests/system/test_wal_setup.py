@@ -1,7 +1,7 @@
 """What outboxctl's init, check and slot do for source = "wal"."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+import subprocess
 
 import psycopg2
 import pytest
@@ -10,7 +10,6 @@ from rig.config import config_for, database_entry
 from rig.postgres import Postgres, execute
 from rig.process import unique
 from rig.slots import drop_slot, invalidate_slot, slot_value, slots
-from rig.wait import wait_for
 
 PUBLICATIONS = "SELECT pubname, pubinsert, pubupdate OR pubdelete, pubviaroot FROM pg_publication ORDER BY 1"
 
@@ -92,18 +91,12 @@ def test_what_the_server_lacks_is_named_before_anything_changes(make_relay, kafk
 
 
 def test_init_names_the_transaction_that_its_slot_waits_for(relay, database):
-    waits = """SELECT max(query_start) FROM pg_stat_activity
-               WHERE datname = current_database() AND wait_event = 'transactionid'"""
-
-    with ThreadPoolExecutor() as pool:
-        with database.transaction(application_name="report") as blocker:
-            pid = execute(blocker, "SELECT pg_backend_pid(), pg_current_xact_id()")[0][0]
-            init = pool.submit(relay.ctl, "init")
-            first = wait_for(lambda: database.value(waits), "init to wait")
-            wait_for(lambda: database.value(waits) not in (None, first), "init to try again")
-        said = init.result().stderr
+    with database.transaction(application_name="report") as blocker:
+        pid = execute(blocker, "SELECT pg_backend_pid(), pg_current_xact_id()")[0][0]
+        init = relay.spawn_ctl("init", stderr=subprocess.PIPE)
+        said = init.stderr.readline()
     assert f"process {pid} (role postgres, database {database.name}, application report)" in said
-    assert len(slots(database)) == 1
+    assert init.wait() == 0 and len(slots(database)) == 1
 
 
 def test_objects_that_a_dba_made_are_used_if_they_are_fit_and_never_altered(relay, database):
