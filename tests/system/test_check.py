@@ -1,14 +1,12 @@
 """outboxctl check."""
 
-import json
-
 import pytest
 
 from rig.process import unique
 
 
 def findings(relay, verdict, status):
-    report = json.loads(relay.ctl("check", "--json", status=status).stdout)["databases"][0]
+    report = relay.report("check", status=status)
     return {each["subject"]: f"{each['message']} / {each['hint']}"
             for each in report["findings"] if each["verdict"] == verdict}
 

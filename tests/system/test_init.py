@@ -1,6 +1,5 @@
 """outboxctl init."""
 
-import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -54,7 +53,7 @@ def test_the_printed_script_does_what_init_would(relay, database, existing, expe
         execute(connection, script)
     database.sql(INSERT, ["2"])
     assert pending_as_the_relay_sees_it(database) == expected
-    assert json.loads(relay.ctl("init", "--json").stdout)["databases"][0]["changes"] == []
+    assert relay.report("init")["changes"] == []
 
 
 def test_an_administrator_gives_the_relay_the_least_rights(relay, database, postgres):
@@ -145,7 +144,7 @@ def test_pending_rows_need_a_decision(relay, database, existing, expected):
 ])
 def test_an_order_column_is_known_by_its_definition(relay, database, column, added):
     database.sql(f"{TEXTBOOK}; ALTER TABLE outbox ADD {column}")
-    changes = json.loads(relay.ctl("init", "--json").stdout)["databases"][0]["changes"]
+    changes = relay.report("init")["changes"]
     assert [change.split()[4] for change in changes if "order column" in change] == [added] * bool(added)
 
 

@@ -18,23 +18,20 @@ HOLD = """INSERT INTO outboxd.holds
                  now() + interval '1 hour' FROM outbox WHERE seq BETWEEN %s AND %s"""
 
 
-def report(relay, *arguments, status=0):
-    return json.loads(relay.ctl("--json", *arguments, status=status).stdout)["databases"][0]
-
-
 def concerns(status):
     return {each["kind"] for each in status["concerns"] if each["needs_attention"]}
 
 
 def report_as_an_instance(database, state, rate=0, faults=()):
     database.sql("""DELETE FROM outboxd.instances;
-        INSERT INTO outboxd.instances VALUES (1, 'i', 'far', 7, NULL, '1', 'poll', %s, %s, %s, now(),
-                                              now() + '1h')""", [state, rate, json.dumps(faults)])
+        INSERT INTO outboxd.instances
+               (table_id, id, host, pid, version, source, state, events_per_second, faults, expires_at)
+        VALUES (1, 'i', 'far', 7, '1', 'poll', %s, %s, %s, now() + '1h')""", [state, rate, json.dumps(faults)])
 
 
 def test_status_tells_idle_from_stuck(relay, database):
     def verdict(exit_status):
-        status = report(relay, "status", status=exit_status)
+        status = relay.report("status", status=exit_status)
         return status["state"], concerns(status)
 
     relay.init()
@@ -66,11 +63,11 @@ def test_status_estimates_a_large_backlog_whatever_its_gaps(relay, database):
     relay.init()
     database.sql(FILL, [-2**62, -2**62, 1])
     database.sql(FILL, [1, 19_000, 1])
-    status = report(relay, "status", status=1)
+    status = relay.report("status", status=1)
     assert (status["pending"], status["pending_is_estimate"]) == (19_001, False)
     database.sql(FILL, [20_000, 1_000_000, 100])
     database.sql(FILL, [1_000_001, 1_200_000, 5])
-    status = report(relay, "status", status=1)
+    status = relay.report("status", status=1)
     assert status["pending_is_estimate"] and status["pending"] == pytest.approx(database.pending(), rel=0.15)
 
 
@@ -88,11 +85,11 @@ def test_many_holds_stay_readable_and_can_be_retried(relay, database):
     for words in ("5,000 aggregates are held", "big: too large, 4,500 aggregates", "Shrink it.", first,
                   "and 4,495 more", "(no topic): too large, 400", "82 smaller groups"):
         assert words in text
-    group, = report(relay, "held", "--topic", "big", "--limit", "70")["groups"]
+    group, = relay.report("held", "--topic", "big", "--limit", "70")["groups"]
     assert [event["aggregate_id"] for event in group["events"]] == [str(n) for n in range(1, 71)]
 
     for arguments, due in (([first], 1), (["--topic", "big"], 4500), ([], 5000)):
-        assert report(relay, "retry", *arguments)["retried"] == due
+        assert relay.report("retry", *arguments)["retried"] == due
         assert database.value("SELECT count(*) FROM outboxd.holds WHERE retry_at = '-infinity'") == due
     for command in ("retry", "skip"):
         assert "no held event has the id \"' OR true\"" in relay.ctl(command, "' OR true", status=1).stderr
@@ -114,7 +111,7 @@ def test_skip_moves_one_event_with_the_relays_own_rights(relay, database, after_
                    ARRAY[id::text, outbox.seq::text, payload::text]::bytea[], now()
             FROM outboxd.holds, outbox WHERE outbox.seq < 3 ORDER BY outbox.seq""")
 
-    assert report(relay, "skip", event)["skipped"]
+    assert relay.report("skip", event)["skipped"]
     (event_id, names, values, reason), = database.sql(
         "SELECT event_id, column_names, column_values, reason FROM outboxd.skipped")
     stored = {name: value and bytes(value).decode() for name, value in zip(names, values)}
@@ -132,11 +129,11 @@ def test_skip_spares_an_event_that_took_the_held_ones_number(relay, database):
     database.sql(HOLD, ["t", 1, 1])
     event = database.value("DELETE FROM outbox RETURNING id")
     database.sql(FILL, [1, 1, 1])
-    assert not report(relay, "skip", event)["skipped"]
-    assert (database.pending(), report(relay, "held")["held_aggregates"]) == (1, 0)
+    assert not relay.report("skip", event)["skipped"]
+    assert (database.pending(), relay.report("held")["held_aggregates"]) == (1, 0)
 
 
-def test_pause_does_not_believe_an_old_report(relay, database):
+def test_pause_does_not_believe_an_old_relay.report(database):
     relay.init()
     report_as_an_instance(database, "paused")
     with ThreadPoolExecutor() as pool:
@@ -146,7 +143,7 @@ def test_pause_does_not_believe_an_old_report(relay, database):
         stays(lambda: not (report_as_an_instance(database, "relaying") or pause.done()), "pause waits", 0.4)
         wait_for(lambda: report_as_an_instance(database, "paused") or pause.done(), "pause to return")
         assert "nothing is in flight" in pause.result().stdout
-    assert report(relay, "status")["state"] == "paused"
+    assert relay.report("status")["state"] == "paused"
 
 
 def test_a_pause_spans_instances_and_restarts(relay, make_relay, database, oracle, kafka_proxy, source):
@@ -156,12 +153,13 @@ def test_a_pause_spans_instances_and_restarts(relay, make_relay, database, oracl
     with oracle.writers(threads=2):
         oracle.wait_for_flow()
         assert ("pins WAL" in relay.ctl("pause").stderr) == (source == "wal")
-        arrived = oracle.verdict() and oracle.poll()
+        oracle.verdict()
+        arrived = oracle.poll()
         assert arrived == database.value("SELECT count(published_at) FROM outbox")
         other.stop()
         other.start()
         stays(lambda: oracle.poll() == arrived, "nothing is published")
-        status = report(relay, "status")
+        status = relay.report("status")
         assert (status["state"], len(status["instances"])) == ("paused", 2) and status["pending"] > 0
         relay.ctl("resume")
         oracle.wait_for_flow()
@@ -171,19 +169,19 @@ def test_a_pause_spans_instances_and_restarts(relay, make_relay, database, oracl
 def test_a_held_aggregate_goes_on_after_a_skip(relay, database, kafka, oracle, after_publish, source):
     def held():
         return {event["aggregate_id"]: event["event_id"]
-                for group in report(relay, "held")["groups"] for event in group["events"]}
+                for group in relay.report("held")["groups"] for event in group["events"]}
 
     relay.config["kafka"]["properties"] = ["message.max.bytes=20000"]
     relay.launch()
     oracle.write(["big"], pad=30000)
     oracle.write(["big", "small"], each=2)
     event = wait_for(held, "a hold")["big"]
-    assert concerns(report(relay, "status", status=1)) == {"event_held"}
+    assert concerns(relay.report("status", status=1)) == {"event_held"}
     relay.ctl("retry", event)
     wait_for(lambda: database.value("SELECT isfinite(retry_at) FROM outboxd.holds"), "the try")
     relay.ctl("skip", event)
     oracle.write(["big"])
     records = kafka.read(oracle.topic, 5)
     assert [json.loads(record.value)["n"] for record in records if record.key == b"big"] == [2, 3, 4]
-    wait_for(lambda: report(relay, "status", status=None)["state"] == "idle", "the relay to be idle")
+    wait_for(lambda: relay.report("status", status=None)["state"] == "idle", "the relay to be idle")
     assert database.sql("SELECT event_id FROM outboxd.skipped") == [(event,)]
