@@ -99,7 +99,7 @@ static void check_topic(struct check *check, const struct rd_kafka_metadata_topi
         error_set(&error, ERROR_TOPIC_UNAVAILABLE, "not authorized for topic \"%s\"", name);
         error_hint(
             &error,
-            "Give the relay's Kafka user Write on it: kafka-acls.sh --add --producer --topic %s --allow-principal User:NAME",
+            "Give the relay's Kafka user Write on it: kafka-acls.sh --bootstrap-server BROKER --add --producer --topic %s --allow-principal User:NAME",
             name);
         break;
     case TOPIC_INVALID:
@@ -110,7 +110,7 @@ static void check_topic(struct check *check, const struct rd_kafka_metadata_topi
     case TOPIC_MISSING:
         error_set(&error, ERROR_TOPIC_UNAVAILABLE, "topic \"%s\" does not exist%s", name,
                   will_be_created ? "; the brokers will create it, with their defaults" : "");
-        error_hint(&error, "Create it: kafka-topics.sh --create --topic %s", name);
+        error_hint(&error, "Create it: kafka-topics.sh --bootstrap-server BROKER --create --topic %s", name);
         break;
     }
     (will_be_created ? check_warn : check_fail)(check, "topic", &error);

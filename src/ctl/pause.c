@@ -6,9 +6,6 @@
 enum {
     LOOK_AGAIN_MS = 50,
     PATIENCE_MS = 30 * 1000,
-    /* An instance that says "paused" may have just seen an earlier resume. Of the reports that it makes from
-     * now on, the first may have been under way already. */
-    FRESH_REPORTS = 2,
 };
 
 static bool set_paused(const struct outbox *outbox, bool paused, json_object *report, struct error *error) {
@@ -19,33 +16,29 @@ static bool set_paused(const struct outbox *outbox, bool paused, json_object *re
     return true;
 }
 
-/* The live instances' reports as they stand, and the instances that have none but one in $2, or are busy. */
+/* The live instances' reports as they stand, and the instances that are busy or whose report is one of $2. */
 static const char reports_sql[] =
     "SELECT array_agg(id || expires_at), string_agg(format('process %s on %s', pid, host), ', ')"
-    "  FILTER (WHERE id || expires_at = ANY ($2::text[]) OR ($2 IS NOT NULL AND state <> 'paused'))"
+    "  FILTER (WHERE state <> 'paused' OR id || expires_at = ANY ($2::text[]))"
     " FROM outboxd.instances WHERE table_id = $1 AND expires_at > now()";
 
+/* Only a new report counts: an instance that said "paused" may have seen an earlier resume since. */
 static bool await_rest(const struct outbox *outbox, struct error *error) {
     int64_t deadline_ms = clock_ms() + PATIENCE_MS;
-    AUTO(free) char *seen = NULL;
+    AUTO(PQclear) PGresult *old = pg_query(outbox->conn, error, reports_sql, outbox->id, NULL);
 
-    for (int rounds = 0;; poll(NULL, 0, LOOK_AGAIN_MS)) {
-        AUTO(PQclear) PGresult *reports = pg_query(outbox->conn, error, reports_sql, outbox->id, seen);
-        if (!reports || !pg_text(reports, 0, 0))
+    for (; old; poll(NULL, 0, LOOK_AGAIN_MS)) {
+        AUTO(PQclear)
+        PGresult *reports = pg_query(outbox->conn, error, reports_sql, outbox->id, pg_text(old, 0, 0));
+        if (!reports || !pg_text(reports, 0, 1))
             return reports != NULL;
-        const char *awaited = pg_text(reports, 0, 1);
-        if (!awaited && rounds++ == FRESH_REPORTS)
-            return true;
-        if (!awaited) {
-            free(seen);
-            seen = must_strdup(pg_text(reports, 0, 0));
-        } else if (clock_ms() > deadline_ms) {
-            error_set(error, ERROR_SYSTEM,
-                      "the pause is set, but after %d s events may still be in flight in %s",
-                      PATIENCE_MS / 1000, awaited);
-            return error_hint(error, "See why with: outboxctl status; and run pause again to go on waiting.");
-        }
+        if (clock_ms() < deadline_ms)
+            continue;
+        error_set(error, ERROR_SYSTEM, "the pause is set, but after %d s events may still be in flight in %s",
+                  PATIENCE_MS / 1000, pg_text(reports, 0, 1));
+        return error_hint(error, "See why with: outboxctl status; and run pause again to go on waiting.");
     }
+    return false;
 }
 
 static bool warn_of_wal(const struct outbox *outbox, json_object *report, struct error *error) {

@@ -15,6 +15,7 @@ struct hold {
     const char *seq;
     const char *row_xmin;
     const char *reason;
+    bool queued;
 };
 
 /* The column_names and column_values of a row. */
@@ -112,9 +113,10 @@ static bool move_queued(const struct outbox *outbox, const struct hold *hold, bo
 
 /* The aggregate may be held at its next event by now. */
 static bool release(const struct outbox *outbox, const struct hold *hold, struct error *error) {
-    return pg_execute(outbox->conn, error,
-                      "DELETE FROM outboxd.holds WHERE table_id = $1 AND aggregate = $2 AND seq = $3",
-                      outbox->id, hold->aggregate, hold->seq) &&
+    return pg_execute(
+               outbox->conn, error,
+               "DELETE FROM outboxd.holds WHERE table_id = $1 AND aggregate = $2 AND seq = $3 AND queued = $4",
+               outbox->id, hold->aggregate, hold->seq, hold->queued ? "true" : "false") &&
            pg_execute(outbox->conn, error, "UPDATE outboxd.tables SET rewinds = rewinds + 1 WHERE id = $1",
                       outbox->id);
 }
@@ -136,10 +138,14 @@ static bool skip_database(struct ctl *ctl, const struct database_settings *datab
     if (!holds || PQntuples(holds) == 0)
         return holds && outbox_not_held(id, error);
 
-    struct hold hold = {id, pg_text(holds, 0, 0), pg_text(holds, 0, 1), pg_text(holds, 0, 2),
-                        pg_text(holds, 0, 3)};
+    struct hold hold = {id,
+                        pg_text(holds, 0, 0),
+                        pg_text(holds, 0, 1),
+                        pg_text(holds, 0, 2),
+                        pg_text(holds, 0, 3),
+                        pg_boolean(holds, 0, 4)};
     if (!pg_begin(outbox.conn, error) ||
-        !(pg_boolean(holds, 0, 4) ? move_queued : move_row)(&outbox, &hold, &found, error) ||
+        !(hold.queued ? move_queued : move_row)(&outbox, &hold, &found, error) ||
         !release(&outbox, &hold, error) || !pg_commit(outbox.conn, error))
         return error_prefix(error, "could not skip event %s", id);
     json_set_text(report, "event_id", id);

@@ -10,6 +10,7 @@
 
 enum {
     WATCH_MS = 2000,
+    UNREPORTED_MS = 3000, /* how long events may flow before a rate shows it */
     MOST_FAULTS_SHOWN = 10,
 };
 
@@ -57,7 +58,10 @@ static const char *state_word(const struct survey *survey) {
         return "failing";
     if (is_overdue(survey))
         return "stuck";
-    return survey->backlog.pending > 0 ? "flowing" : "idle";
+    if (survey->backlog.pending <= 0)
+        return "idle";
+    return survey->backlog.oldest_ms >= 0 && survey->backlog.oldest_ms < UNREPORTED_MS ? "flowing"
+                                                                                       : "waiting";
 }
 
 static void show_figures(const struct survey *survey, json_object *report) {
@@ -151,14 +155,16 @@ static void judge_slot(const struct database_settings *database, const struct su
 
     if (!survey->slot || PQntuples(survey->instances) > 0)
         return;
-    if (database->source == SOURCE_WAL && survey->slot_facts.state != SLOT_USABLE) {
+    bool streams = database->source == SOURCE_WAL;
+    if (survey->slot_facts.state == SLOT_USABLE) {
+        error_set(&words, ERROR_SLOT_UNUSED, "slot %s pins WAL while nothing reads it", survey->slot);
+        if (!streams)
+            error_hint(&words, "Polling does not need it. Run: outboxctl -d %s slot drop", database->name);
+        add_concern(verdict, false, error_kind_name(words.kind), &words);
+    } else if (streams) {
         error_set(&words, ERROR_SLOT, "slot %s %s", survey->slot,
                   survey->slot_facts.state == SLOT_MISSING ? "does not exist" : "has been invalidated");
-        error_hint(&words, "Run: outboxctl -d %s check", database->name);
-        add_concern(verdict, true, error_kind_name(words.kind), &words);
-    } else if (survey->slot_facts.state == SLOT_USABLE) {
-        error_set(&words, ERROR_SLOT_UNUSED, "slot %s pins WAL while nothing reads it", survey->slot);
-        error_hint(&words, "If it is no longer wanted, run: outboxctl -d %s slot drop", database->name);
+        error_hint(&words, "To see whether events went with it, run: outboxctl -d %s check", database->name);
         add_concern(verdict, true, error_kind_name(words.kind), &words);
     }
 }

@@ -4,7 +4,6 @@ static const char table_sql[] =
     "SELECT paused, (SELECT count(*) FROM outboxd.holds WHERE table_id = $1),"
     "  (SELECT slot FROM outboxd.streams WHERE table_id = $1) FROM outboxd.tables WHERE id = $1";
 
-/* A rate is rounded up, so that a trickle does not pass for a standstill. */
 static const char instances_sql[] =
     "SELECT host, pid, version, source, state, ceil(events_per_second)::bigint,"
     "  greatest(0, extract(epoch FROM now() - started_at) * 1000)::bigint,"

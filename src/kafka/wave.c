@@ -23,8 +23,11 @@ void refusal_explain(const struct refusal *refusal, const struct parcel *parcel,
     case CAUSE_TOO_LARGE:
         error_set(error, ERROR_EVENT_HELD, "its %zu bytes are too large for topic \"%s\"", parcel->size,
                   topic);
-        error_hint(error, refusal->by_broker ? "Raise the topic's max.message.bytes."
-                                             : "Raise message.max.bytes in kafka.properties.");
+        if (refusal->by_broker)
+            error_hint(error,
+                       "Raise the topic's max.message.bytes above that, with kafka-configs.sh --alter.");
+        else
+            error_hint(error, "Raise message.max.bytes in kafka.properties, and reload.");
         return;
     case CAUSE_MISSING_TOPIC:
         error_set(error, ERROR_EVENT_HELD, "topic \"%s\" does not exist", topic);

@@ -106,7 +106,8 @@ static void explain(PGconn *conn, struct error *error) {
     if (strstr(cause, "role \"") && strstr(cause, "does not exist"))
         error_hint(error, "To create the role, run: sudo outboxctl init --as postgres");
     else if (PQconnectionNeedsPassword(conn) || strstr(cause, "password authentication"))
-        error_hint(error, "Check the user in conninfo, and its password or password_file.");
+        error_hint(error, "Check the user in conninfo, and its password or password_file. "
+                          "If the role does not exist yet, run: sudo outboxctl init --as postgres");
     else if (strstr(cause, "pg_hba.conf") || strstr(cause, "authentication failed"))
         error_hint(error, "Allow this user and host in the server's pg_hba.conf.");
     else if (strstr(cause, "walsender") || strstr(cause, "start WAL sender"))

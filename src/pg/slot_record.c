@@ -111,9 +111,10 @@ void slot_standing_free(struct slot_standing *standing) {
 
 bool slot_needs_init(const struct database_settings *database, const struct slot_names *names,
                      struct error *error) {
-    error_set(error, ERROR_NEEDS_INIT, "the table is not set up for slot \"%s\", publication \"%s\" and %s%s",
+    error_set(error, ERROR_NEEDS_INIT,
+              "the table is not set up for source = \"wal\" with slot \"%s\" and publication \"%s\"%s%s",
               names->slot, names->publication,
-              database->message_prefix ? "message_prefix " : "no message_prefix",
+              database->message_prefix ? ", and message_prefix " : ", without message_prefix",
               database->message_prefix ? database->message_prefix : "");
     return error_hint(
         error,

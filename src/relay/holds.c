@@ -12,7 +12,9 @@ enum {
 };
 
 #define GROUP_SQL "topic, cause, partition, aggregate_type"
-#define RETRY_SQL "now() + CASE cause WHEN 'unavailable' THEN interval '1 s' ELSE interval '10 s' END"
+/* A try for a missing topic asks nothing of Kafka, and may go by what was known a moment too early. */
+#define RETRY_SQL                                                                                            \
+    "now() + interval '1 s' * CASE cause WHEN 'unavailable' THEN 1 WHEN 'missing topic' THEN 2 ELSE 10 END"
 
 struct holds {
     struct open_outbox *outbox;

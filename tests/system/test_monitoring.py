@@ -124,6 +124,7 @@ def test_a_hold_and_an_overdue_event_are_unhealthy(relay, database, oracle):
 
     relay.config["kafka"]["properties"] = None
     relay.ctl("reload")
+    relay.ctl("retry")
     oracle.check()
     wait_for_health(pages, 200, "ok")
 

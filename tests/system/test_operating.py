@@ -1,7 +1,9 @@
 """outboxctl status, held, retry, skip, pause and resume."""
 
 import json
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import pytest
 
@@ -39,7 +41,10 @@ def test_status_tells_idle_from_stuck(relay, database):
     report_as_an_instance(database, "relaying")
     assert verdict(0) == ("idle", set())
     database.sql(FILL, [1, 3, 1])
+    database.sql("UPDATE outbox SET created_at = now() + interval '1h'")
     assert verdict(0) == ("flowing", set())
+    database.sql("UPDATE outbox SET created_at = now() - interval '5s'")
+    assert verdict(0) == ("waiting", set())
     database.sql("UPDATE outbox SET created_at = now() - interval '90s' WHERE seq = 1")
     assert verdict(1) == ("stuck", {"overdue"})
     report_as_an_instance(database, "relaying", rate=0.2)
@@ -133,7 +138,7 @@ def test_skip_spares_an_event_that_took_the_held_ones_number(relay, database):
     assert (database.pending(), relay.report("held")["held_aggregates"]) == (1, 0)
 
 
-def test_pause_does_not_believe_an_old_relay.report(database):
+def test_pause_does_not_believe_an_old_report(relay, database):
     relay.init()
     report_as_an_instance(database, "paused")
     with ThreadPoolExecutor() as pool:
@@ -185,3 +190,12 @@ def test_a_held_aggregate_goes_on_after_a_skip(relay, database, kafka, oracle, a
     assert [json.loads(record.value)["n"] for record in records if record.key == b"big"] == [2, 3, 4]
     wait_for(lambda: relay.report("status", status=None)["state"] == "idle", "the relay to be idle")
     assert database.sql("SELECT event_id FROM outboxd.skipped") == [(event,)]
+
+
+def test_watch_goes_on_through_an_outage(relay, postgres_proxy):
+    lines = relay.init().spawn_ctl("status", "--watch", stderr=subprocess.STDOUT).stdout
+    assert next(lines).endswith(": down\n")
+    postgres_proxy.refuse()
+    assert any("could not connect" in line for line in islice(lines, 40))
+    postgres_proxy.restore()
+    assert any(line.endswith(": down\n") for line in islice(lines, 40))

@@ -98,7 +98,7 @@ def test_it_is_ready_then_reports_its_rate_once_for_each_change_and_stops_on_sig
     assert not (relay.folder / "control").exists()
 
 
-def test_an_outage_is_shown_and_is_not_a_hang(relay, oracle, postgres_proxy, kafka_proxy, source):
+def test_an_outage_is_shown_and_is_not_a_hang(relay, oracle, postgres_proxy, kafka_proxy):
     relay.env.update(WATCHDOG)
     relay.init()
     oracle.write(3)
