@@ -28,7 +28,8 @@ def report_as_an_instance(database, state, rate=0, faults=()):
     database.sql("""DELETE FROM outboxd.instances;
         INSERT INTO outboxd.instances
                (table_id, id, host, pid, version, source, state, events_per_second, faults, expires_at)
-        VALUES (1, 'i', 'far', 7, '1', 'poll', %s, %s, %s, now() + '1h')""", [state, rate, json.dumps(faults)])
+        VALUES (1, 'i', 'far', 7, '1', 'poll', %s, %s, %s, now() + '1h')""",
+                 [state, rate, json.dumps(faults)])
 
 
 def test_status_tells_idle_from_stuck(relay, database):

@@ -104,8 +104,8 @@ def test_an_outage_is_shown_and_is_not_a_hang(relay, oracle, postgres_proxy, kaf
     oracle.write(3)
     postgres_proxy.freeze()
     kafka_proxy.freeze()
-    relay.start()
-    wait_for_pings(relay, 8 * STUCK_AFTER_S)
+    relay.start()  # which gives the servers longer than STUCK_AFTER_S
+    wait_for_pings(relay, 2)
 
     kafka_proxy.refuse()
     postgres_proxy.restore()
