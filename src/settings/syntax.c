@@ -150,6 +150,9 @@ static bool scan_token(struct scan *scan) {
     if (first >= 0x80)
         return refuse(scan, "there is a character that is not ASCII outside strings and comments",
                       "It may be invisible: type the line again.");
+    if (iscntrl(first) && !isspace(first))
+        return refuse(scan, "there is a control character outside strings and comments",
+                      "It is invisible, and may be a terminal's colour code: type the line again.");
     if (isalnum(first))
         return scan_word(scan);
     scan->at++;

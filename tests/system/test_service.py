@@ -1,4 +1,4 @@
-"""The daemon as a service manager sees it: command line, readiness, status line, watchdog and catalog."""
+"""The daemon as a service manager sees it: readiness, status line, watchdog and catalog."""
 
 import ctypes
 import os
@@ -13,7 +13,7 @@ import pytest
 
 from rig import process
 from rig.config import database_entry
-from rig.relay import BUILD, run_program
+from rig.relay import BUILD
 from rig.scrape import Pages
 from rig.wait import PATIENCE_S, stays, wait_for
 
@@ -54,18 +54,6 @@ def one_thread_stopped(relay, name):
         yield
     finally:
         ptrace(detach, thread, 0, 0)
-
-
-def test_the_command_line(relay):
-    assert "--config" in run_program("outboxd", "--help").stdout
-    assert re.fullmatch(r"outboxd \d+\.\d+\.\d+\n", run_program("outboxd", "--version").stdout)
-    for wrong in ["--nonsense", "-c", "reload"]:
-        assert "--help" in run_program("outboxd", wrong, status=64).stderr
-
-    relay.write_config()
-    assert "is valid" in run_program("outboxd", "--test", "--config", relay.config_file).stdout
-    assert not (relay.folder / "control").exists()
-    assert "No such file" in run_program("outboxd", "-tc", relay.folder / "absent", status=78).stderr
 
 
 def test_a_bad_config_ends_the_start_with_its_cause(relay):

@@ -158,6 +158,7 @@ START_TEST(what_libconfig_would_drop_or_wrap_is_refused) {
         {TOP("control_socket = 'a';"), "straight double quotes"},
         {TOP("control_socket = \"\xe9\";"), "Save the file as UTF-8"},
         {TOP("\xe2\x80\x8bworkers = 2;"), "invisible"},
+        {TOP("\033[32mworkers = 2;"), "control character"},
         {TOP("workers 2;"), "syntax error"},
         {TOP("metrics = {\n\n"), "\"{\" is never closed"},
         {TOP("};"), "closes nothing"},
