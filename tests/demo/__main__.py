@@ -74,7 +74,8 @@ class Day:
 
         scene("4. The relay is back",
               f"It sends all {self.shop.pending()} events that are not marked. The services have SEEN some:",
-              "they know them by their source and id headers, and do nothing twice.")
+              "they know them by their source and id headers, and do nothing twice.",
+              "Customers may overtake each other, but each customer's orders stay in order.")
         self.services.work_for(3 * self.pace)
         self.relay.start()
         self.catch_up()

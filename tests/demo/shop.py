@@ -92,7 +92,7 @@ class Services(process.Resource):
             self.orders_seen.add(event["order"])
             verdicts = "  ".join(paint(GREEN, f"{name} done") if outcomes[name]
                                  else paint(YELLOW, f"{name} SEEN") for name in WORK)
-            line(f"{paint(DIM, 'kafka')}  #{event['order']:<3}{'':<25}{verdicts}")
+            line(f"{paint(DIM, 'kafka')}  #{event['order']:<3}{event['customer']:<7}{verdicts}")
 
     def work_for(self, seconds: float) -> None:
         until = time.monotonic() + seconds
