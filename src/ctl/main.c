@@ -18,7 +18,7 @@ enum {
     OPTION_JSON = 256,
     OPTION_OF_COMMAND,
     MOST_OPTIONS = 32,
-    HELP_COLUMN = 28,
+    HELP_COLUMN = 30,
 };
 
 static const struct option common_options[] = {
