@@ -6,7 +6,6 @@ import argparse
 import random
 import shutil
 import sys
-import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from contextlib import suppress
 from rig.judge import Verdict
 from rig.relay import BUILD
 from rig.wait import wait_for
-from torture.faults import Tormentor, tormentors
+from torture.faults import Tormentor, Weather, tormentors
 from torture.memory import Memory
 from torture.site import Site
 
@@ -36,7 +35,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--duration", type=count, default=60, help="seconds of faults")
     parser.add_argument("--source", choices=["poll", "wal"], default="poll")
     parser.add_argument("--after-publish", choices=["mark", "delete", "keep"], default="mark")
-    parser.add_argument("--rate", type=count, default=17_000, help="events a second to aim for")
+    parser.add_argument("--rate", type=count, default=20_000, help="events a second to aim for")
     parser.add_argument("--faults", type=count, default=1, help="go on until there have been this many")
     parser.add_argument("--events", type=count, default=1, help="likewise")
     options = parser.parse_args()
@@ -45,7 +44,7 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def torment(site: Site, crew: list[Tormentor], over: threading.Event, memory: Memory,
+def torment(site: Site, crew: list[Tormentor], weather: Weather, memory: Memory,
             options: argparse.Namespace) -> None:
     began = told = moved = time.monotonic()
     with site.application(options.seed), ThreadPoolExecutor(len(crew)) as pool:
@@ -68,7 +67,7 @@ def torment(site: Site, crew: list[Tormentor], over: threading.Event, memory: Me
                         and site.arrived >= options.events):
                     break
         finally:
-            over.set()
+            weather.over.set()
         for each in running:
             each.result()
     print(f"The faults ended after {time.monotonic() - began:.0f} s, with {site.arrived:,} events in Kafka.")
@@ -121,12 +120,12 @@ def main() -> None:
           f"AFTER_PUBLISH={options.after_publish} RATE={options.rate}; logs go to {FOLDER}", flush=True)
     # The proxies share the interpreter with the judge.
     sys.setswitchinterval(0.001)
-    over = threading.Event()
     with Site(options.rate, source=options.source, after_publish=options.after_publish) as site:
-        crew = tormentors(site, options.seed, over)
+        weather = Weather(site)
+        crew = tormentors(site, options.seed, weather)
         memory = Memory([instance.relay for instance in site.instances])
         try:
-            torment(site, crew, over, memory, options)
+            torment(site, crew, weather, memory, options)
             verdict = judge(site)
             report(crew, verdict, memory)
             if verdict.ok and options.after_publish != "keep":

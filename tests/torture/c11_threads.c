@@ -8,6 +8,17 @@
 #include <stdint.h>
 #include <threads.h>
 
+const char *__tsan_default_suppressions(void);
+
+/* The library is not instrumented, so the sanitizer cannot see the atomic counts by which it knows that an
+ * object is unused, and takes the freeing for a race. Only the library's own calls are excused: outboxd uses
+ * no C11 threads, and its callbacks on the library's threads stay watched. */
+const char *__tsan_default_suppressions(void) {
+    return "called_from_lib:librdkafka.so.1\n"
+           "race:^mtx_destroy$\n"
+           "race:^cnd_destroy$\n";
+}
+
 struct start {
     thrd_start_t function;
     void *argument;

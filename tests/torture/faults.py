@@ -3,6 +3,7 @@ tormentors run side by side, so their faults overlap."""
 
 from __future__ import annotations
 
+import itertools
 import os
 import random
 import signal
@@ -17,6 +18,8 @@ from torture.site import PICKY_BYTES, UNROUTED_PAD, Instance, Site, insist
 
 # Longer than a lease, and than the deadlines that expose a silent server.
 LONG_S = 11
+STORM_FAULTS = 25
+FLOW_PER_FAULT_S = 0.5
 
 
 class Fault(NamedTuple):
@@ -25,11 +28,29 @@ class Fault(NamedTuple):
     inflict: Callable[[], object]
 
 
+class Weather:
+    """Faults come in storms. Under an endless one the relays would do little but start again, so the next
+    waits until its share of events has arrived: on any machine, faults strike a flow that is under way."""
+
+    def __init__(self, site: Site) -> None:
+        self.over = threading.Event()
+        self._site = site
+        self._turns = itertools.count()
+
+    def admit(self) -> bool:
+        """Waits until another fault may begin. False if the run is over."""
+        storm = next(self._turns) // STORM_FAULTS
+        while self._site.arrived < storm * STORM_FAULTS * self._site.rate * FLOW_PER_FAULT_S:
+            if self.over.wait(0.1):
+                return False
+        return True
+
+
 class Tormentor:
     rest_s: float  # between two faults, on average
 
-    def __init__(self, site: Site, name: str, seed: int, over: threading.Event) -> None:
-        self.site, self.name, self.over = site, name, over
+    def __init__(self, site: Site, name: str, seed: int, weather: Weather) -> None:
+        self.site, self.name, self.weather = site, name, weather
         self.dice = random.Random(f"{seed}/{name}")
         self.done: list[tuple[float, str]] = []  # when each fault began, and its kind
 
@@ -37,7 +58,7 @@ class Tormentor:
         raise NotImplementedError
 
     def linger(self, usual_s: float = 1.0) -> None:
-        self.over.wait(LONG_S if self.dice.random() < 0.04 else self.dice.uniform(0, usual_s))
+        self.weather.over.wait(LONG_S if self.dice.random() < 0.03 else self.dice.uniform(0, usual_s))
 
     def spell(self, begin: Callable[[], object], end: Callable[[], object], usual_s: float = 1.0) -> None:
         begin()
@@ -48,10 +69,9 @@ class Tormentor:
 
     def run(self) -> None:
         faults = self.faults()
-        while not self.over.wait(self.dice.uniform(0, 2 * self.rest_s)):
-            while self.site.is_swamped():
-                if self.over.wait(0.1):
-                    return
+        while not self.weather.over.wait(self.dice.uniform(0, 2 * self.rest_s)):
+            if not self.weather.admit():
+                return
             [fault] = self.dice.choices(faults, [each.weight for each in faults])
             began = time.time()
             # False means that it found no victim.
@@ -62,10 +82,10 @@ class Tormentor:
 class OfRelay(Tormentor):
     """The first relay is never ended, so that a leak would add up."""
 
-    rest_s = 1.6
+    rest_s = 0.7
 
-    def __init__(self, site: Site, number: int, seed: int, over: threading.Event) -> None:
-        super().__init__(site, f"relay {number + 1}", seed, over)
+    def __init__(self, site: Site, number: int, seed: int, weather: Weather) -> None:
+        super().__init__(site, f"relay {number + 1}", seed, weather)
         self.instance: Instance = site.instances[number]
         self.relay = self.instance.relay
         self.mortal = number > 0
@@ -108,7 +128,7 @@ class OfRelay(Tormentor):
 class OfBrokers(Tormentor):
     """Never more than one broker is out, so Kafka has no excuse to lose what it confirmed."""
 
-    rest_s = 2.0
+    rest_s = 1.0
 
     def faults(self) -> list[Fault]:
         kafka = self.site.kafka
@@ -130,7 +150,7 @@ class OfBrokers(Tormentor):
 
 
 class OfPostgres(Tormentor):
-    rest_s = 2.0
+    rest_s = 1.0
 
     def faults(self) -> list[Fault]:
         server = self.site.postgres
@@ -161,7 +181,7 @@ class OfPostgres(Tormentor):
 class OfEvents(Tormentor):
     """Writes an event that must be held, among good ones of the same aggregate, and then ends the cause."""
 
-    rest_s = 2.0
+    rest_s = 1.0
 
     def faults(self) -> list[Fault]:
         return [
@@ -206,7 +226,7 @@ class OfEvents(Tormentor):
         insist(lambda: oracle.write(20, each=20), "events for a new topic")
 
 
-def tormentors(site: Site, seed: int, over: threading.Event) -> list[Tormentor]:
-    return [*(OfRelay(site, number, seed, over) for number in range(len(site.instances))),
-            OfBrokers(site, "brokers", seed, over), OfPostgres(site, "PostgreSQL", seed, over),
-            OfEvents(site, "events", seed, over)]
+def tormentors(site: Site, seed: int, weather: Weather) -> list[Tormentor]:
+    return [*(OfRelay(site, number, seed, weather) for number in range(len(site.instances))),
+            OfBrokers(site, "brokers", seed, weather), OfPostgres(site, "PostgreSQL", seed, weather),
+            OfEvents(site, "events", seed, weather)]

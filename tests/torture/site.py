@@ -36,8 +36,8 @@ INSERT = f"""INSERT INTO outbox (aggregate_type, aggregate_id, event_type, paylo
                     CASE length(payload->>'pad') WHEN {UNROUTED_PAD} THEN 'Novel' ELSE 'Counted' END, payload
              FROM events"""
 # Of backlog, at the rate that is aimed for. Past this the bulk writers wait, so that the relays work where
-# transactions are still open; and no new fault begins, so that faults strike events that are on their way.
-MOST_BEHIND_S = 15
+# transactions are still open.
+MOST_BEHIND_S = 8
 
 
 def insist(action: Callable[[], T], what: str) -> T:
@@ -119,16 +119,14 @@ class Site(process.Resource):
         with suppress(psycopg2.OperationalError):
             self.committed = self.busy.committed() + self.picky.committed()
 
-    def is_swamped(self) -> bool:
-        return self.committed - self.arrived > self.rate * MOST_BEHIND_S
-
     @contextmanager
     def application(self, seed: int) -> Iterator[None]:
         """Writes about `rate` events a second. One transaction in ten rolls back."""
         rate, began = self.rate, time.monotonic()
 
         def is_ahead() -> bool:
-            return self.committed > rate * (time.monotonic() - began) or self.is_swamped()
+            return self.committed > min(rate * (time.monotonic() - began),
+                                        self.arrived + rate * MOST_BEHIND_S)
 
         crews = [
             (self.busy, dict(prefix="bulk", threads=2, aggregates=5000, width=100, each=1 + rate // 1000,
