@@ -142,7 +142,8 @@ def test_a_failover_loses_nothing(make_relay, postgres, kafka, own, follows):
     primary = own(Postgres({"fsync": "off"}))
     oracle = own(Oracle(primary.admin, kafka))
     primary.admin.sql("SELECT pg_create_physical_replication_slot('standby')")
-    standby = primary.standby({"primary_slot_name": "standby", "hot_standby_feedback": "on"})
+    syncing = {"primary_slot_name": "standby", "hot_standby_feedback": "on", "sync_replication_slots": "on"}
+    standby = primary.standby(syncing if follows else {})
     relay = make_relay(config_for(kafka.bootstrap, primary.admin, source="wal",
                                   after_publish="keep" if follows else "mark"))
     relay.database["conninfo"] = primary.admin.conninfo(host="127.0.0.1,127.0.0.1",
@@ -151,8 +152,6 @@ def test_a_failover_loses_nothing(make_relay, postgres, kafka, own, follows):
 
     def slot_has_followed():
         primary.admin.sql("SELECT pg_log_standby_snapshot()")
-        standby.catch_up(primary)
-        standby.admin.sql("SELECT pg_sync_replication_slots()")
         return slot_value(standby.admin, "synced AND NOT temporary")
 
     oracle.write(5, each=3)
