@@ -95,10 +95,12 @@ static bool reset(struct ctl *ctl, const struct database_settings *database, jso
                     plan.standing.names.slot);
         return true;
     }
-    AUTO(pg_close) struct pg_conn *maker = ctl_connect(database, error);
-    if (!maker || !stream_anchor(conn, maker, database, table, &plan.names, error))
+    bool renews = !plan.standing.is_ahead;
+    AUTO(pg_close) struct pg_conn *maker = renews ? ctl_connect(database, error) : NULL;
+    if ((renews && !maker) || !stream_anchor(conn, maker, database, table, &plan.names, error))
         return false;
-    output_line("%s: slot %s starts anew%s", database->name, plan.names.slot,
+    output_line("%s: slot %s %s%s", database->name, plan.names.slot,
+                renews ? "starts anew" : "goes on from where it is",
                 database->after_publish == AFTER_KEEP ? "" : ", after the rows that are pending");
     return true;
 }

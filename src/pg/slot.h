@@ -65,6 +65,7 @@ struct slot_standing {
     const char *loss;  /* NULL if the stream can go on from `position`; else why not, as in "was dropped" */
     const char *doubt; /* NULL if the table has every event that is not yet published; else why it may not */
     char *message_prefix; /* that init has recorded, or NULL */
+    bool is_ahead;        /* the loss is only from `position` to where the slot is */
     bool polled;
 };
 

@@ -57,15 +57,16 @@ static const char standing_sql[] =
     "   AND database <> current_database())"
     " FROM outboxd.streams JOIN outboxd.tables t ON t.id = table_id WHERE schema_name = $1 AND table_name = $2";
 
-static const char *find_loss(const struct slot_standing *standing, const PGresult *record) {
+static const char *find_loss(struct slot_standing *standing, const PGresult *record) {
     if (standing->facts.state == SLOT_MISSING)
         return "is gone: it was dropped, or left behind in a failover";
     if (standing->facts.state == SLOT_INVALID)
         return "was invalidated by the server";
     if (!pg_boolean(record, 0, SAME_MEMBERSHIP) || standing->position == 0)
         return "has a gap: it was being replaced, or the table was swapped or out of its publication";
-    if (standing->facts.confirmed_lsn == 0 || standing->facts.confirmed_lsn > standing->position)
-        return "is not where outboxd left it: something else has read it, or made it anew";
+    standing->is_ahead = standing->facts.confirmed_lsn > standing->position;
+    if (standing->facts.confirmed_lsn == 0 || standing->is_ahead)
+        return "is not where outboxd left it: something else has read it, or a failover undid outboxd's record";
     return NULL;
 }
 

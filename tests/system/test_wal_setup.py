@@ -161,7 +161,9 @@ def test_init_replaces_a_lost_slot_only_if_the_table_can_tell(relay, database):
         lose(database)
         assert words in relay.ctl("init", status=1).stderr
         assert "slot reset" in findings(relay)["slot"]
-        assert "starts anew" in relay.ctl("slot", "reset").stdout
+        position = slot_value(database, "confirmed_flush_lsn")
+        relay.ctl("slot", "reset")
+        assert (slot_value(database, "confirmed_flush_lsn") == position) == (lose is advance_slot)
     assert findings(relay) == {}
 
 
