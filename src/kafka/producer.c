@@ -1,3 +1,7 @@
+/* The library sends nothing more to a partition while five messages are in flight there, and its thread spins
+ * for as long as any are queued behind those. It also starts sending at the first message of a thousand. So
+ * waves line up here, and go in rounds: the partition is paused while its round is handed over, and the next
+ * round waits until that one is confirmed. */
 #include "kafka/producer.h"
 
 #include "base/clock.h"
@@ -7,12 +11,29 @@
 
 enum {
     LAST_REPORTS_MS = 250,
-    REPORTS_AT_ONCE = 256
+    REPORTS_AT_ONCE = 256,
+    MOST_IN_FLIGHT = 5, /* messages when a round starts, and batches in it */
+    /* Fewer are handed over before the library's thread has woken. */
+    PAUSE_WORTHY_EVENTS = 8,
 };
+
+/* Of one partition. */
+struct line {
+    STAILQ_ENTRY(line) link;
+    struct topic_handle *handle;
+    int32_t partition_id;
+    STAILQ_HEAD(, wave) waves; /* for the next round */
+    size_t event_count;
+    size_t in_flight;
+};
+
+STAILQ_HEAD(lines, line);
 
 struct topic_handle {
     char *name;
     rd_kafka_topic_t *topic;
+    struct line **lines; /* by partition; NULL until one is used */
+    size_t line_count;
 };
 
 struct producer {
@@ -20,8 +41,10 @@ struct producer {
     rd_kafka_queue_t *events;
     int bell;
     struct index topics;
+    size_t batch_bytes;
     struct waves waves;
-    int64_t deadline_ms; /* NEVER until it is spent */
+    struct lines waiting; /* those with waves */
+    int64_t deadline_ms;  /* NEVER until it is spent */
     char complaint[256];
 };
 
@@ -53,9 +76,13 @@ struct producer *producer_new(const struct kafka_settings *settings, const struc
     if (!client)
         return NULL;
     struct producer *producer = must_malloc(sizeof *producer);
-    *producer = (struct producer){
-        .client = client, .events = rd_kafka_queue_get_main(client), .bell = bell, .deadline_ms = NEVER};
+    *producer = (struct producer){.client = client,
+                                  .events = rd_kafka_queue_get_main(client),
+                                  .bell = bell,
+                                  .batch_bytes = batch_bytes,
+                                  .deadline_ms = NEVER};
     TAILQ_INIT(&producer->waves);
+    STAILQ_INIT(&producer->waiting);
     rd_kafka_queue_cb_event_enable(producer->events, ring, producer);
     return producer;
 }
@@ -64,12 +91,16 @@ static void topic_handle_free(void *item) {
     struct topic_handle *handle = item;
 
     rd_kafka_topic_destroy(handle->topic);
+    for (size_t i = 0; i < handle->line_count; i++)
+        free(handle->lines[i]);
+    free(handle->lines);
     free(handle->name);
     free(handle);
 }
 
 static void end_wave(struct producer *producer, struct wave *wave, struct waves *ended) {
-    for (const struct parcel *parcel = wave->first; parcel->confirmed && ++wave->confirmed < wave->sent;)
+    for (const struct parcel *parcel = wave->first;
+         wave->sent > 0 && parcel->confirmed && ++wave->confirmed < wave->sent;)
         parcel = parcel->next;
     TAILQ_REMOVE(&producer->waves, wave, link);
     TAILQ_INSERT_TAIL(ended, wave, link);
@@ -95,16 +126,31 @@ rd_kafka_t *producer_client(struct producer *producer) {
 }
 
 /* Making the handle asks for the topic's metadata at once; producing by name would wait a second. */
-static rd_kafka_topic_t *find_topic(struct producer *producer, const char *name) {
+static struct topic_handle *find_topic(struct producer *producer, const char *name) {
     struct topic_handle *handle = index_find(&producer->topics, name);
 
     if (!handle) {
         handle = must_malloc(sizeof *handle);
-        *handle =
-            (struct topic_handle){must_strdup(name), must(rd_kafka_topic_new(producer->client, name, NULL))};
+        *handle = (struct topic_handle){must_strdup(name),
+                                        .topic = must(rd_kafka_topic_new(producer->client, name, NULL))};
         index_add(&producer->topics, handle);
     }
-    return handle->topic;
+    return handle;
+}
+
+static struct line *find_line(struct topic_handle *handle, int32_t partition_id) {
+    size_t at = (size_t)partition_id;
+
+    if (at >= handle->line_count)
+        handle->lines = must_resize(handle->lines, at + 1, sizeof(struct line *));
+    while (at >= handle->line_count)
+        handle->lines[handle->line_count++] = NULL;
+    if (!handle->lines[at]) {
+        handle->lines[at] = must_malloc(sizeof(struct line));
+        *handle->lines[at] = (struct line){.handle = handle, .partition_id = partition_id};
+        STAILQ_INIT(&handle->lines[at]->waves);
+    }
+    return handle->lines[at];
 }
 
 static rd_kafka_resp_err_t produce(struct producer *producer, rd_kafka_topic_t *topic, int32_t partition_id,
@@ -127,24 +173,94 @@ static rd_kafka_resp_err_t produce(struct producer *producer, rd_kafka_topic_t *
     return code;
 }
 
-bool producer_send(struct producer *producer, struct wave *wave, size_t count) {
-    rd_kafka_topic_t *topic = find_topic(producer, wave->first->record.topic);
+void producer_take(struct producer *producer, struct wave *wave, size_t count) {
+    struct line *line = find_line(find_topic(producer, wave->first->record.topic), wave->partition_id);
+
+    wave->line = line;
+    wave->unreported = count;
+    TAILQ_INSERT_TAIL(&producer->waves, wave, link);
+    if (STAILQ_EMPTY(&line->waves))
+        STAILQ_INSERT_TAIL(&producer->waiting, line, link);
+    STAILQ_INSERT_TAIL(&line->waves, wave, lined_up);
+    line->event_count += count;
+}
+
+/* Returns how many bytes went. Nothing follows an event that the library refuses. */
+static size_t send_wave(struct producer *producer, struct wave *wave, size_t most_bytes,
+                        struct waves *ended) {
+    struct line *line = wave->line;
     rd_kafka_resp_err_t code = RD_KAFKA_RESP_ERR_NO_ERROR;
+    size_t bytes = 0;
 
     for (struct parcel *parcel = wave->first;; parcel = parcel->next) {
         parcel->wave = wave;
         parcel->confirmed = false;
-        code = produce(producer, topic, wave->partition_id, parcel);
-        if (code != RD_KAFKA_RESP_ERR_NO_ERROR || ++wave->sent == count)
+        code = produce(producer, line->handle->topic, line->partition_id, parcel);
+        bytes += parcel->size;
+        if (code != RD_KAFKA_RESP_ERR_NO_ERROR || ++wave->sent == wave->unreported || bytes >= most_bytes)
             break;
     }
+    line->event_count -= wave->unreported;
+    line->in_flight += wave->sent;
+    wave->unreported = wave->sent;
     if (wave->sent == 0) {
         wave->code = code;
-        return false;
+        end_wave(producer, wave, ended);
     }
-    wave->unreported = wave->sent;
-    TAILQ_INSERT_TAIL(&producer->waves, wave, link);
-    return true;
+    return bytes;
+}
+
+static void send_round(struct producer *producer, struct line *line, struct waves *ended) {
+    size_t most_bytes = producer->batch_bytes ? (MOST_IN_FLIGHT - 1) * producer->batch_bytes : SIZE_MAX;
+
+    for (size_t bytes = 0; bytes < most_bytes && !STAILQ_EMPTY(&line->waves);) {
+        struct wave *wave = STAILQ_FIRST(&line->waves);
+        STAILQ_REMOVE_HEAD(&line->waves, lined_up);
+        bytes += send_wave(producer, wave, most_bytes - bytes, ended);
+    }
+}
+
+/* Events that go alone have no such limit. */
+static bool may_send(const struct producer *producer, const struct line *line) {
+    return line->in_flight < MOST_IN_FLIGHT || !producer->batch_bytes;
+}
+
+/* Returns NULL if no round is large enough to pause for. */
+static rd_kafka_topic_partition_list_t *pause_for_rounds(struct producer *producer) {
+    rd_kafka_topic_partition_list_t *paused = NULL;
+    const struct line *line = NULL;
+
+    STAILQ_FOREACH (line, &producer->waiting, link) {
+        if (!producer->batch_bytes || !may_send(producer, line) || line->event_count < PAUSE_WORTHY_EVENTS)
+            continue;
+        if (!paused)
+            paused = must(rd_kafka_topic_partition_list_new(1));
+        rd_kafka_topic_partition_list_add(paused, line->handle->name, line->partition_id);
+    }
+    if (paused)
+        rd_kafka_pause_partitions(producer->client, paused);
+    return paused;
+}
+
+void producer_send(struct producer *producer, struct waves *ended) {
+    struct lines lines = STAILQ_HEAD_INITIALIZER(lines);
+
+    if (producer_is_spent(producer))
+        return;
+    rd_kafka_topic_partition_list_t *paused = pause_for_rounds(producer);
+    STAILQ_CONCAT(&lines, &producer->waiting);
+    for (struct line *line = NULL; (line = STAILQ_FIRST(&lines));) {
+        STAILQ_REMOVE_HEAD(&lines, link);
+        if (may_send(producer, line))
+            send_round(producer, line, ended);
+        if (!STAILQ_EMPTY(&line->waves))
+            STAILQ_INSERT_TAIL(&producer->waiting, line, link);
+    }
+    if (!paused)
+        return;
+    rd_kafka_resume_partitions(producer->client, paused);
+    rd_kafka_topic_partition_list_destroy(paused);
+    rd_kafka_flush(producer->client, 0); /* resuming does not wake the library's threads */
 }
 
 static void take_report(struct producer *producer, const rd_kafka_message_t *report, int64_t now_ms,
@@ -160,6 +276,7 @@ static void take_report(struct producer *producer, const rd_kafka_message_t *rep
     /* The broker's own word says more than the purge that follows it. */
     if (report->err != RD_KAFKA_RESP_ERR_NO_ERROR && wave->code <= RD_KAFKA_RESP_ERR_NO_ERROR)
         wave->code = report->err;
+    wave->line->in_flight--;
     if (--wave->unreported == 0)
         end_wave(producer, wave, ended);
 }

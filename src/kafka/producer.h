@@ -19,9 +19,12 @@ void producer_free(struct producer *producer);
 
 rd_kafka_t *producer_client(struct producer *producer);
 
-/* Sends the first `count` events of the wave to `wave->partition_id`, and stops at the first that the
- * library refuses. Returns true if it keeps the wave; else `wave->code` says why none went. */
-bool producer_send(struct producer *producer, struct wave *wave, size_t count);
+/* Lines up at most the first `count` events of the wave for `wave->partition_id`. */
+void producer_take(struct producer *producer, struct wave *wave, size_t count);
+
+/* Sends what is lined up, as far as it may go now; call it after taking and after collecting. A wave of which
+ * the library takes nothing moves to `ended`, with `code` set. */
+void producer_send(struct producer *producer, struct waves *ended);
 
 /* Moves the waves that have ended to `ended`, with `confirmed` and `code` set. */
 void producer_collect(struct producer *producer, int64_t now_ms, struct waves *ended);

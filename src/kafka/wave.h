@@ -49,6 +49,8 @@ struct wave {
 
     /* While a producer has it. */
     struct partition *partition;
+    struct line *line;
+    STAILQ_ENTRY(wave) lined_up;
     size_t unreported;
     int64_t sent_ms;
     int64_t heard_ms; /* its latest confirmation, or 0 */

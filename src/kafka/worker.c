@@ -115,14 +115,19 @@ static void judge(struct worker *worker, struct engine *engine, struct wave *wav
     answer(worker, wave);
 }
 
-static void send_wave(struct worker *worker, struct wave *wave) {
+static void judge_all(struct worker *worker, struct engine *engine, struct waves *ended) {
+    for (struct wave *wave = NULL; (wave = TAILQ_FIRST(ended));) {
+        TAILQ_REMOVE(ended, wave, link);
+        judge(worker, engine, wave);
+    }
+}
+
+static void admit(struct worker *worker, struct wave *wave) {
     int gear = destination_admit(find_destination(worker, wave->first->record.topic), wave, worker->now_ms);
     struct engine *engine = gear < 0 ? NULL : find_engine(worker, gear);
 
     if (engine) {
-        size_t count = destination_run(wave, gear, engine->number, worker->now_ms);
-        if (!producer_send(engine->producer, wave, count))
-            judge(worker, engine, wave);
+        producer_take(engine->producer, wave, destination_run(wave, gear, engine->number, worker->now_ms));
         return;
     }
     if (gear >= 0)
@@ -131,9 +136,16 @@ static void send_wave(struct worker *worker, struct wave *wave) {
 }
 
 static void send_waves(struct worker *worker, struct waves *waves) {
+    struct engine *engine = NULL;
+
     for (struct wave *wave = NULL; (wave = TAILQ_FIRST(waves));) {
         TAILQ_REMOVE(waves, wave, link);
-        send_wave(worker, wave);
+        admit(worker, wave);
+    }
+    LIST_FOREACH (engine, &worker->engines, link) {
+        struct waves ended = TAILQ_HEAD_INITIALIZER(ended);
+        producer_send(engine->producer, &ended);
+        judge_all(worker, engine, &ended);
     }
 }
 
@@ -148,10 +160,7 @@ static void collect(struct worker *worker, struct engine *engine, bool closing) 
         producer_retire(engine->producer, worker->now_ms);
         producer_end_waves(engine->producer, &ended);
     }
-    for (struct wave *wave = NULL; (wave = TAILQ_FIRST(&ended));) {
-        TAILQ_REMOVE(&ended, wave, link);
-        judge(worker, engine, wave);
-    }
+    judge_all(worker, engine, &ended);
     if (done) {
         LIST_REMOVE(engine, link);
         producer_free(engine->producer);

@@ -153,7 +153,7 @@ static void review_stragglers(struct settler *settler, size_t tried, bool progre
 }
 
 static void take_results(struct settler *settler, PGresult **results) {
-    AUTO(free) uint8_t *outcomes = settling_outcomes(results, &settler->batch);
+    AUTO(free) uint8_t *outcomes = settling_outcomes(settler->way, results, &settler->batch);
     size_t count = settler->batch.count;
     bool progress = false;
 

@@ -1,5 +1,5 @@
-/* Each statement answers with its snapshot, and with the numbers in the batch of the events whose rows it
- * found and of those that it settled, as packed int4s.
+/* Settling by place answers with a count. Settling by number answers with its snapshot, and with the numbers
+ * in the batch of the events whose rows it found and of those that it settled, as packed int4s.
  *
  * The config's `pending` and `mark` name columns bare, so every name that we add has a prefix. */
 #include "relay/settling.h"
@@ -21,33 +21,41 @@ enum field {
 static const char unlocked_sql[] =
     "(xmax = '0' OR xmax <> ALL (ARRAY(SELECT transactionid FROM pg_locks WHERE locktype = 'transactionid')))";
 
-static char *change_sql(const struct open_outbox *outbox, const char *source, const char *condition) {
-    const struct table *table = outbox->table;
-
-    if (outbox->database->after_publish == AFTER_DELETE)
-        return must_format("DELETE FROM %s USING %s WHERE %s RETURNING outboxd__n, true AS outboxd__settled",
-                           table->qualified, source, condition);
-    return must_format(
-        "UPDATE %s SET %s FROM %s WHERE %s RETURNING outboxd__n, %s IS NOT TRUE AS outboxd__settled",
-        table->qualified, table->mark_sql, source, condition, table->pending_sql);
+static bool deletes(const struct open_outbox *outbox) {
+    return outbox->database->after_publish == AFTER_DELETE;
 }
 
-/* A ctid is reused, and repeats across partitions, so the row must also be the version that was read. IS TRUE
- * keeps the planner off the order index. */
+/* `source` may be NULL. */
+static char *change_sql(const struct open_outbox *outbox, const char *source, const char *condition) {
+    const struct table *table = outbox->table;
+    struct text sql = {0};
+
+    if (deletes(outbox))
+        text_format(&sql, "DELETE FROM %s", table->qualified);
+    else
+        text_format(&sql, "UPDATE %s SET %s", table->qualified, table->mark_sql);
+    if (source)
+        text_format(&sql, " %s %s", deletes(outbox) ? "USING" : "FROM", source);
+    text_format(&sql, " WHERE %s", condition);
+    return text_take(&sql);
+}
+
+/* A ctid is reused, and repeats across partitions, so the row must also have the number and be the version
+ * that was read. Searching the sorted batch for that costs far less than a join. IS TRUE keeps the planner
+ * off the order index. */
 static char *by_place_sql(const struct open_outbox *outbox) {
     AUTO(free)
     char *condition =
-        must_format("ctid = outboxd__tid AND xmin = outboxd__xmin AND (%s = outboxd__seq) IS TRUE AND %s",
+        must_format("ctid = ANY ($3::tid[]) AND (%1$s = ($1::int8[])[width_bucket(%1$s::int8, $1::int8[])]"
+                    " AND xmin = ($2::xid[])[width_bucket(%1$s::int8, $1::int8[])]) IS TRUE AND %2$s",
                     table_quoted(outbox->table, ROLE_SEQUENCE), unlocked_sql);
-    AUTO(free)
-    char *change = change_sql(outbox,
-                              "unnest($1::int8[], $2::xid[], $3::tid[]) WITH ORDINALITY"
-                              " outboxd__batch (outboxd__seq, outboxd__xmin, outboxd__tid, outboxd__n)",
-                              condition);
+    AUTO(free) char *change = change_sql(outbox, NULL, condition);
 
-    return must_format("WITH outboxd__done AS (%s) SELECT '', ''::bytea, " NUMBERS_SQL(
-                           "outboxd__done WHERE outboxd__settled"),
-                       change);
+    if (deletes(outbox))
+        return TAKE(change);
+    return must_format("WITH outboxd__done AS (%s RETURNING %s AS pending) SELECT count(*) FROM outboxd__done"
+                       " WHERE pending IS NOT TRUE",
+                       change, outbox->table->pending_sql);
 }
 
 /* LATERAL, because a plain join may start from the table if its statistics call it empty. */
@@ -64,17 +72,18 @@ static char *by_seq_sql(const struct open_outbox *outbox) {
                        "  LATERAL (SELECT ctid, tableoid, %s FROM %s WHERE %s AND %s = outboxd__seq"
                        "    AND (xmin = outboxd__xmin OR %s = outboxd__id) OFFSET 0)"
                        "   outboxd__row (outboxd__tid, outboxd__oid, outboxd__unlocked)),"
-                       " outboxd__done AS (%s)"
+                       " outboxd__done AS (%s RETURNING outboxd__n, %s IS NOT TRUE AS outboxd__settled)"
                        " SELECT pg_current_snapshot()::text, " NUMBERS_SQL(
                            "outboxd__found") ","
                                              " " NUMBERS_SQL("outboxd__done WHERE outboxd__settled"),
-                       unlocked_sql, table->qualified, table->pending_sql, table->order_sql, id, change);
+                       unlocked_sql, table->qualified, table->pending_sql, table->order_sql, id, change,
+                       deletes(outbox) ? "false" : table->pending_sql);
 }
 
 char *settling_sql(const struct open_outbox *outbox, enum way way) {
     if (way == WAY_QUEUE)
-        return must_format("WITH done AS (DELETE FROM outboxd.queue WHERE table_id = %" PRId64
-                           " AND seq = ANY ($1::int8[])) SELECT '', ''::bytea, ''::bytea",
+        return must_format("DELETE FROM outboxd.queue WHERE table_id = %" PRId64
+                           " AND seq = ANY ($1::int8[])",
                            outbox->table->id);
     if (outbox->database->after_publish == AFTER_KEEP)
         return NULL;
@@ -88,22 +97,68 @@ static struct slice identifying_id(const struct table *table, const struct event
     return is_number && event->origin == ORIGIN_TABLE ? (struct slice){0} : event->id;
 }
 
+struct place {
+    int64_t seq;
+    uint32_t xmin;
+    char tid[6];
+};
+
+static int compare_places(const void *a, const void *b) {
+    const struct place *first = a;
+    const struct place *second = b;
+
+    return (first->seq > second->seq) - (first->seq < second->seq);
+}
+
+static void add_places(struct pg_parameters *parameters, const struct events *batch) {
+    struct pg_array *seqs = pg_parameters_array(parameters, PG_INT8);
+    struct pg_array *xmins = pg_parameters_array(parameters, PG_XID);
+    struct pg_array *tids = pg_parameters_array(parameters, PG_TID);
+    AUTO(free) struct place *places = must_calloc(batch->count, sizeof *places);
+    struct place *end = places;
+
+    for (const struct event *event = batch->first; event; event = event_next(event), end++) {
+        *end = (struct place){.seq = event->row_seq, .xmin = event->xmin};
+        memcpy(end->tid, event->tid, sizeof end->tid);
+    }
+    qsort(places, batch->count, sizeof *places, compare_places);
+    for (const struct place *place = places; place < end; place++) {
+        pg_array_add_int8(seqs, place->seq);
+        pg_array_add_xid(xmins, place->xmin);
+        pg_array_add(tids, (struct slice){place->tid, sizeof place->tid});
+    }
+}
+
+static void add_identities(struct pg_parameters *parameters, const struct table *table,
+                           const struct events *batch) {
+    struct pg_array *seqs = pg_parameters_array(parameters, PG_INT8);
+    struct pg_array *xmins = pg_parameters_array(parameters, PG_XID);
+    struct pg_array *ids = pg_parameters_array(parameters, PG_BYTEA);
+
+    for (const struct event *event = batch->first; event; event = event_next(event)) {
+        pg_array_add_int8(seqs, event->row_seq);
+        pg_array_add_xid(xmins, event->xmin);
+        pg_array_add(ids, identifying_id(table, event));
+    }
+}
+
+static void add_queue_seqs(struct pg_parameters *parameters, const struct events *batch) {
+    struct pg_array *seqs = pg_parameters_array(parameters, PG_INT8);
+
+    for (const struct event *event = batch->first; event; event = event_next(event))
+        pg_array_add_int8(seqs, event->queue_seq);
+}
+
 void settling_send(const struct open_outbox *outbox, struct pg_conn *conn, enum way way, const char *sql,
                    const struct events *batch) {
     AUTO(pg_parameters_free) struct pg_parameters parameters = {0};
-    struct pg_array *seqs = pg_parameters_array(&parameters, PG_INT8);
-    struct pg_array *xmins = way == WAY_QUEUE ? NULL : pg_parameters_array(&parameters, PG_XID);
-    struct pg_array *others =
-        way == WAY_QUEUE ? NULL : pg_parameters_array(&parameters, way == WAY_PLACE ? PG_TID : PG_BYTEA);
 
-    for (const struct event *event = batch->first; event; event = event_next(event)) {
-        pg_array_add_int8(seqs, way == WAY_QUEUE ? event->queue_seq : event->row_seq);
-        if (way == WAY_QUEUE)
-            continue;
-        pg_array_add_xid(xmins, event->xmin);
-        pg_array_add(others, way == WAY_PLACE ? (struct slice){event->tid, sizeof event->tid}
-                                              : identifying_id(outbox->table, event));
-    }
+    if (way == WAY_PLACE)
+        add_places(&parameters, batch);
+    else if (way == WAY_SEQ)
+        add_identities(&parameters, outbox->table, batch);
+    else
+        add_queue_seqs(&parameters, batch);
     /* A pooler, or a second connection, may lead to another server, where the same numbers are other events.
      * The cast fails there, and with it the whole pipeline. */
     AUTO(free)
@@ -127,12 +182,18 @@ static void set_outcomes(uint8_t *outcomes, size_t count, struct slice numbers, 
     }
 }
 
-uint8_t *settling_outcomes(PGresult *const *results, const struct events *batch) {
-    const PGresult *result = results[SETTLING_RESULTS - 1];
+uint8_t *settling_outcomes(enum way way, PGresult *const *results, const struct events *batch) {
+    PGresult *result = results[SETTLING_RESULTS - 1];
     uint8_t *outcomes = must_calloc(batch->count, sizeof *outcomes);
     AUTO(snapshot_free) struct snapshot snapshot = {0};
     size_t at = 0;
 
+    if (way != WAY_SEQ) {
+        int64_t count =
+            PQntuples(result) > 0 ? pg_binary_integer(result, 0, 0) : strtoll(PQcmdTuples(result), NULL, 10);
+        bool all = way == WAY_QUEUE || (size_t)count == batch->count;
+        return memset(outcomes, all ? OUTCOME_SETTLED : OUTCOME_NOT_FOUND, batch->count);
+    }
     /* The stream can bring a commit before other connections see it. */
     snapshot_parse(&snapshot, pg_text(result, 0, SNAPSHOT));
     for (const struct event *event = batch->first; event; event = event_next(event), at++)

@@ -26,5 +26,6 @@ enum {
 void settling_send(const struct open_outbox *outbox, struct pg_conn *conn, enum way way, const char *sql,
                    const struct events *batch);
 
-/* Returns an `enum outcome` for each event of the batch. The caller frees. */
-uint8_t *settling_outcomes(PGresult *const *results, const struct events *batch);
+/* Returns an `enum outcome` for each event of the batch; by place, none counts as found unless all were
+ * settled. The caller frees. */
+uint8_t *settling_outcomes(enum way way, PGresult *const *results, const struct events *batch);

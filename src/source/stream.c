@@ -12,9 +12,9 @@ enum {
     STORE_MS = 1000,
     REVIEW_MS = 2000,
     MOST_MESSAGES_AT_ONCE = 20000,
-    /* The server sends row by row. Waking for each would double the relay's work. */
-    GULP_EVENTS = 16,
-    GULP_USEC = 1000,
+    GULP_EVENTS = 8,
+    SHORTEST_GULP_USEC = 500,
+    LONGEST_GULP_USEC = 15 * 1000,
     MOST_OVERLAPS = 4096,
 };
 
@@ -183,6 +183,17 @@ static bool take_message(struct stream *stream, const struct pgoutput *message, 
     return true;
 }
 
+/* The server sends row by row, and waking for each would multiply the work of the relay and of Kafka. The further
+ * the stream is behind, the less a pause adds to its delay. */
+static int64_t next_gulp_usec(const struct events *events) {
+    int64_t now_usec = clock_usec();
+
+    if (events->count < GULP_EVENTS)
+        return NEVER;
+    int64_t pause_usec = (now_usec - events->last->born_usec) / 8;
+    return now_usec + LESSER(GREATER(pause_usec, SHORTEST_GULP_USEC), LONGEST_GULP_USEC);
+}
+
 bool stream_read(struct stream *stream, bool to_commit, struct events *events, struct error *error) {
     struct pgoutput message;
 
@@ -192,7 +203,7 @@ bool stream_read(struct stream *stream, bool to_commit, struct events *events, s
             break;
         enum pg_progress progress = replication_receive(stream->replication, &message, error);
         if (progress == PG_WAITING) {
-            stream->due_usec = events->count >= GULP_EVENTS ? clock_usec() + GULP_USEC : NEVER;
+            stream->due_usec = next_gulp_usec(events);
             break;
         }
         if (progress == PG_FAILED || !take_message(stream, &message, events, error))
