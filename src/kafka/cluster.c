@@ -222,7 +222,8 @@ static void survey(struct cluster *cluster) {
     struct error error;
 
     if (ready_scout(cluster, &error))
-        answer = scout_survey(cluster->scout, cluster->connected_ms ? PROMPT_ANSWER_MS : FIRST_ANSWER_MS, &error);
+        answer =
+            scout_survey(cluster->scout, cluster->connected_ms ? PROMPT_ANSWER_MS : FIRST_ANSWER_MS, &error);
     if (answer) {
         learn(cluster, answer);
         note_answer(cluster, asked_ms);

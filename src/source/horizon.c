@@ -134,6 +134,13 @@ static bool is_waiting(const struct horizon *horizon) {
     return false;
 }
 
+bool horizon_has_passed_writer(const struct horizon *horizon) {
+    for (size_t i = 0; i < horizon->writer_count; i++)
+        if (horizon->writers[i].passed)
+            return true;
+    return false;
+}
+
 static void pass_writers(struct horizon *horizon, int64_t lowest_unseen) {
     for (size_t i = 0; i < horizon->writer_count; i++)
         if (!horizon->writers[i].passed) {

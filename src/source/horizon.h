@@ -31,5 +31,8 @@ void horizon_take_look(struct horizon *horizon, const PGresult *look, const stru
  * over: drop the read, and look at every number from `*from` on again. */
 bool horizon_writer_ended(struct horizon *horizon, const struct snapshot *snapshot, int64_t *from);
 
+/* Whether it has passed a writer that has not ended. */
+bool horizon_has_passed_writer(const struct horizon *horizon);
+
 /* For when the numbers may have started again. */
 void horizon_forget(struct horizon *horizon);

@@ -8,6 +8,7 @@
 
 enum {
     SHORTEST_PAUSE_USEC = 1500,
+    QUIET_USEC = 10 * 1000,
     SLOT_CHECK_MS = 5000,
 };
 
@@ -44,7 +45,8 @@ static bool check_slot(struct poll *poll, struct error *error) {
 
 static bool read_table(struct poll *poll, uint64_t shards, struct error *error) {
     int64_t began_usec = clock_usec();
-    int rows = scan_read(poll->scan, shards, error);
+    int rows = began_usec - poll->found_usec < QUIET_USEC ? scan_read(poll->scan, shards, error)
+                                                          : scan_read_if_any(poll->scan, shards, error);
     int64_t now_usec = clock_usec();
 
     poll->source.proven = rows >= 0;

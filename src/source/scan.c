@@ -21,6 +21,7 @@ enum {
 struct scan {
     struct open_outbox *outbox;
     struct store *store;
+    char *peek_sql;
     struct horizon *horizon; /* NULL for the queue, which has one writer */
     int64_t first;
     int64_t last;
@@ -51,6 +52,7 @@ struct scan *scan_new(struct open_outbox *outbox, struct store *store, int64_t f
 
     *scan = (struct scan){.outbox = outbox,
                           .store = store,
+                          .peek_sql = store_peek_sql(store),
                           .first = first,
                           .last = last,
                           .usual_weight = FIRST_GUESS_OF_WEIGHT};
@@ -65,6 +67,7 @@ void scan_free(struct scan *scan) {
         return;
     horizon_free(scan->horizon);
     ranges_free(&scan->unseen);
+    free(scan->peek_sql);
     free(scan);
 }
 
@@ -220,6 +223,18 @@ int scan_read(struct scan *scan, uint64_t shards, struct error *error) {
     scan->exhausted = harvest.seen_count == rows && rows < request.most_rows;
     take(scan, &harvest, decided);
     return (int)harvest.seen_count;
+}
+
+int scan_read_if_any(struct scan *scan, uint64_t shards, struct error *error) {
+    if (!scan_is_exhausted(scan) || shards != scan->shards || gap_count(scan) > 0 ||
+        (scan->horizon && horizon_has_passed_writer(scan->horizon)))
+        return scan_read(scan, shards, error);
+
+    struct pg_statement peek = {scan->peek_sql, PG_TEXT_VALUES(PG_NUMBER(scan_floor(scan))), .often = true};
+    AUTO(PQclear) PGresult *any = pg_run(scan->outbox->conn, &peek, error);
+    if (!any)
+        return -1;
+    return PQntuples(any) > 0 ? scan_read(scan, shards, error) : 0;
 }
 
 bool scan_is_exhausted(const struct scan *scan) {

@@ -13,6 +13,9 @@ void scan_free(struct scan *scan);
 /* `shards` may grow from one call to the next. Returns how many rows it passed, or -1. */
 int scan_read(struct scan *scan, uint64_t shards, struct error *error);
 
+/* The same: far cheaper when there is nothing to read, and a round trip slower when there is. */
+int scan_read_if_any(struct scan *scan, uint64_t shards, struct error *error);
+
 /* Whether the last read found all that there was, and the guard has seen no reason to start again. */
 bool scan_is_exhausted(const struct scan *scan);
 

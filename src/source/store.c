@@ -181,6 +181,14 @@ static char *build_page_sql(const struct store *store) {
     return text_take(&sql);
 }
 
+char *store_peek_sql(const struct store *store) {
+    AUTO(wording_free) struct wording wording = {0};
+
+    word(store, &wording);
+    return must_format("SELECT FROM %2$s AND %1$s >= $1::int8 ORDER BY %1$s LIMIT 1",
+                       text_string(&wording.order), text_string(&wording.from));
+}
+
 char *store_sweep_sql(const struct store *store, size_t most_rows) {
     AUTO(wording_free) struct wording wording = {0};
     struct text sql = {0};

@@ -36,6 +36,9 @@ struct page_row store_row(const PGresult *page, int row);
 /* Of a row that is loaded, or that is past the limit for any event. */
 struct event *store_event(struct store *store, const PGresult *page, int row);
 
+/* SQL that gives a row if there is one from the number $1 on. The caller frees. */
+char *store_peek_sql(const struct store *store);
+
 /* For the outbox: SQL over its rows from $1 to $2, the highest `most_rows` of them, that gives their count,
  * the lowest number, and whether the shards $3 want one. The caller frees. */
 char *store_sweep_sql(const struct store *store, size_t most_rows);

@@ -183,8 +183,8 @@ static bool take_message(struct stream *stream, const struct pgoutput *message, 
     return true;
 }
 
-/* The server sends row by row, and waking for each would multiply the work of the relay and of Kafka. The further
- * the stream is behind, the less a pause adds to its delay. */
+/* The server sends row by row, and waking for each would multiply the work of the relay and of Kafka. The
+ * further the stream is behind, the less a pause adds to its delay. */
 static int64_t next_gulp_usec(const struct events *events) {
     int64_t now_usec = clock_usec();
 

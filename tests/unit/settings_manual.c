@@ -38,9 +38,9 @@ static size_t assert_documented(const char *manual, const char *group, const str
     for (const struct setting *member = members; member->name; member++, count++) {
         const char *quotes = member->type == SETTING_INTEGER ? "" : "Qq ";
         AUTO(free)
-        char *item =
-            member->fallback ? must_format(".It Ic %s No = %sLi %s\n", member->name, quotes, member->fallback)
-                             : must_format(".It Ic %s Ar ", member->name);
+        char *item = member->fallback
+                         ? must_format(".It Ic %s No = %sLi %s\n", member->name, quotes, member->fallback)
+                         : must_format(".It Ic %s Ar ", member->name);
         ck_assert_msg(strstr(section, item), "the manual's \"%s\" lacks: %s", group, item);
         for (const char *const *choice = member->choices; choice && *choice; choice++)
             ck_assert_msg(strstr(strstr(section, item), *choice), "the manual lacks \"%s\"", *choice);
