@@ -29,6 +29,8 @@ CREATE TABLE outboxd.tables (
   -- The prefix of the logical messages that are relayed with this table's rows, if any are.
   message_prefix text,
   paused boolean NOT NULL DEFAULT false,
+  -- The slot of a connector that must publish the older events before the pause may end.
+  predecessor text,
   -- Add one in every transaction that removes a hold or makes older rows pending: readers start again
   -- from the oldest pending event when it changes.
   rewinds bigint NOT NULL DEFAULT 0,

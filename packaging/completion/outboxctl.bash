@@ -5,7 +5,7 @@
 _outboxctl_words() {
     case $1 in
     '') echo init check status held retry skip replay verify pause resume reload slot ;;
-    init) echo --as --admin --print --existing ;;
+    init) echo --as --admin --print --existing --take-over ;;
     status) echo --watch ;;
     held) echo --topic --limit ;;
     retry) echo --topic ;;
@@ -27,7 +27,7 @@ _outboxctl() {
     local cur prev words cword split
     _init_completion -s || return
 
-    local valued='@(-c|-d|--config|--database|--as|--admin|--existing|--topic|--limit|--since|--until|--aggregate*|--id)'
+    local valued='@(-c|-d|--config|--database|--as|--admin|--existing|--take-over|--topic|--limit|--since|--until|--aggregate*|--id)'
     local config=/etc/outboxd.conf command='' i
     for ((i = 1; i < cword; i++)); do
         # shellcheck disable=SC2254 # $valued is a pattern

@@ -7,7 +7,6 @@
 #include <fnmatch.h>
 #include <stdio.h>
 
-#define POSTGRES_EPOCH_USEC INT64_C(946684800000000)
 #define LAST_USEC INT64_C(253402300799999999) /* of the year 9999 */
 
 static const char *const range_options[] = {"since", "until"};

@@ -6,6 +6,7 @@
 
 /* Times are in microseconds since 1970. */
 #define SINCE_EVER INT64_MIN
+#define POSTGRES_EPOCH_USEC INT64_C(946684800000000)
 
 /* The rank of a row that has no number: it is older than the order column, or there is none. */
 #define UNNUMBERED_SQL "'-9223372036854775808'::bigint"

@@ -146,7 +146,8 @@ static bool inspect(struct setup *setup, struct registration *record, struct err
 static bool take_steps(struct setup *setup, struct error *error) {
     struct registration record;
 
-    if (!inspect(setup, &record, error) || !setup_check_stream(setup, &record, error))
+    if (!inspect(setup, &record, error) || !setup_check_predecessor(setup, error) ||
+        !setup_check_stream(setup, &record, error))
         return false;
     if (setup->table->oid == 0) {
         /* What was decided for an earlier table of this name does not hold for the new one. */
@@ -203,7 +204,8 @@ static bool set_up(struct ctl *ctl, struct setup *setup, json_object *report, st
 static bool init_database(struct ctl *ctl, const struct database_settings *database, json_object *report,
                           struct error *error) {
     const char *admin = ctl_option(ctl, "as") ? "" : ctl_option(ctl, "admin");
-    const char *existing = ctl_option(ctl, "existing");
+    const char *predecessor = ctl_option(ctl, "take-over");
+    const char *existing = predecessor ? "skip" : ctl_option(ctl, "existing");
     AUTO(free) char *role = conninfo_role(database->conninfo, relay_user);
     AUTO(text_free) struct text script = {0};
 
@@ -230,10 +232,12 @@ static bool init_database(struct ctl *ctl, const struct database_settings *datab
         .existing = !existing                       ? EXISTING_UNSAID
                     : strcmp(existing, "skip") == 0 ? EXISTING_SKIP
                                                     : EXISTING_PUBLISH,
+        .predecessor = predecessor,
+        .kafka = &ctl->settings->kafka,
         .script = ctl_option(ctl, "print") ? &script : NULL,
         .changes = json_set_array(report, "changes"),
     };
-    bool ready = set_up(ctl, &setup, report, error);
+    bool ready = set_up(ctl, &setup, report, error) && (!predecessor || setup_take_over(&setup, error));
     table_free(setup.table);
     return ready;
 }
@@ -250,6 +254,10 @@ static int run_init(struct ctl *ctl) {
         return ctl_usage_error("--existing is publish or skip, not \"%s\"", existing);
     if (ctl_option(ctl, "print") && ctl->database_count > 1)
         return ctl_usage_error("--print needs -d, since a script is for one of the config's databases");
+
+    if (ctl_option(ctl, "take-over") && (existing || ctl_option(ctl, "print") || ctl->database_count > 1))
+        return ctl_usage_error(
+            "--take-over goes with neither --existing nor --print, and with several databases needs -d");
 
     if (admin && !check_conninfo(admin, &error))
         return ctl_usage_error("--admin: %s", error.message);
@@ -270,6 +278,7 @@ const struct command init_command = {
             {"as", "USER", "connect as this system user, and set up the relay's role"},
             {"admin", "CONNINFO", "the same, with an administrator's connection string"},
             {"existing", "publish|skip", "what becomes of the rows that are pending already"},
+            {"take-over", "SLOT", "succeed the Debezium connector that reads this slot"},
             {"print", NULL, "change nothing, and show the SQL"},
             {0},
         },

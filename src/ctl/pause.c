@@ -70,11 +70,31 @@ static bool pause_database(UNUSED struct ctl *ctl, const struct database_setting
     return true;
 }
 
+/* With the predecessor's slot gone, there is nothing left to wait for. */
+static bool check_predecessor(const struct outbox *outbox, struct error *error) {
+    AUTO(PQclear)
+    PGresult *awaited =
+        pg_query(outbox->conn, error,
+                 "UPDATE outboxd.tables SET predecessor = (SELECT slot_name FROM pg_replication_slots"
+                 " WHERE slot_name = predecessor) WHERE id = $1 RETURNING predecessor",
+                 outbox->id);
+
+    if (!awaited || PQntuples(awaited) == 0 || !pg_text(awaited, 0, 0))
+        return awaited != NULL;
+    error_set(error, ERROR_NEEDS_INIT,
+              "the take-over from slot \"%s\" is not finished, so new events could pass older ones",
+              pg_text(awaited, 0, 0));
+    return error_hint(error,
+                      "Run init again with --take-over=%s. Or drop that slot, giving up what it holds.",
+                      pg_text(awaited, 0, 0));
+}
+
 static bool resume_database(UNUSED struct ctl *ctl, const struct database_settings *database,
                             json_object *report, struct error *error) {
     AUTO(outbox_close) struct outbox outbox = {0};
 
-    if (!outbox_open(&outbox, database, PG_ADMIN, error) || !set_paused(&outbox, false, report, error))
+    if (!outbox_open(&outbox, database, PG_ADMIN, error) || !check_predecessor(&outbox, error) ||
+        !set_paused(&outbox, false, report, error))
         return false;
     output_line("%s: resumed", database->name);
     return outbox_note_if_still(&outbox, error);

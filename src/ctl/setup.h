@@ -22,6 +22,8 @@ struct setup {
     bool as_admin;    /* --as or --admin: `conn` is not the relay's role */
     const char *role; /* the relay's */
     enum existing existing;
+    const char *predecessor; /* the slot that --take-over names, or NULL */
+    const struct kafka_settings *kafka;
     struct text *script;  /* with --print; else NULL */
     json_object *changes; /* what was done, in words */
     struct table *table;  /* with --print, as it will be */
@@ -65,3 +67,8 @@ bool setup_rights(struct setup *setup, struct error *error);
 /* setup_stream.c: refuses a source that cannot work, before anything is changed; and sets up "wal". */
 bool setup_check_stream(struct setup *setup, const struct registration *record, struct error *error);
 bool setup_stream(struct setup *setup, const struct registration *record, struct error *error);
+
+/* setup_takeover.c: refuses a --take-over that cannot work, before anything is changed; and, as the last
+ * step, waits for the predecessor and lets events flow. */
+bool setup_check_predecessor(struct setup *setup, struct error *error);
+bool setup_take_over(struct setup *setup, struct error *error);

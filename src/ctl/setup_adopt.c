@@ -39,7 +39,7 @@ bool setup_check_existing(struct setup *setup, const struct registration *record
 
     if (!is_undecided(setup, record, &undecided, error))
         return false;
-    if (!undecided && setup->existing != EXISTING_UNSAID)
+    if (!undecided && setup->existing != EXISTING_UNSAID && !setup->predecessor)
         output_note("%s: table %s is adopted already, so --existing changes nothing", setup->database->name,
                     table->qualified);
     if (!undecided || setup->existing == EXISTING_SKIP ||
@@ -219,6 +219,11 @@ static bool record_table(struct setup *setup, const struct registration *record,
             &sql,
             "INSERT INTO outboxd.leases (table_id, shard)\n  SELECT id, generate_series(0, %d) FROM outboxd.tables WHERE %s",
             SHARDS - 1, which);
+    }
+    if (setup->predecessor) {
+        AUTO(free) char *slot = pg_quote_literal(setup->predecessor);
+        text_format(&sql, ";\nUPDATE outboxd.tables SET paused = true, predecessor = %s WHERE %s", slot,
+                    which);
     }
     if (boundary)
         add_skip_sql(table, boundary, which, &sql);

@@ -124,24 +124,14 @@ static bool expect_event(const PGresult *result, void *context, struct error *er
            audit_expect(verification->audit, &event, record_id(&record), record.key, error);
 }
 
-static struct slice header_of(const rd_kafka_message_t *message, const char *name) {
-    rd_kafka_headers_t *headers = NULL;
-    const void *value = NULL;
-    size_t size = 0;
-
-    if (rd_kafka_message_headers(message, &headers) || rd_kafka_header_get(headers, 0, name, &value, &size))
-        return (struct slice){0};
-    return (struct slice){value, size};
-}
-
 static bool see_record(const struct readback_topic *topic, const rd_kafka_message_t *message, void *context,
                        struct error *error) {
     struct verification *verification = context;
-    bool ours =
-        slice_equal(header_of(message, "source"), slice_of(verification->history.outbox.database->name));
+    bool ours = slice_equal(readback_header(message, "source"),
+                            slice_of(verification->history.outbox.database->name));
     struct audit_record record = {
         .topic = topic,
-        .id = ours ? header_of(message, "id") : (struct slice){0},
+        .id = ours ? readback_header(message, "id") : (struct slice){0},
         .key = {message->key, message->key_len},
         .partition = message->partition,
         .offset = message->offset,

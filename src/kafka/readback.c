@@ -55,6 +55,16 @@ void readback_topic_free(void *topic) {
     free(topic);
 }
 
+struct slice readback_header(const rd_kafka_message_t *message, const char *name) {
+    rd_kafka_headers_t *headers = NULL;
+    const void *value = NULL;
+    size_t size = 0;
+
+    if (rd_kafka_message_headers(message, &headers) || rd_kafka_header_get(headers, 0, name, &value, &size))
+        return (struct slice){0};
+    return (struct slice){value, size};
+}
+
 static bool cannot_read(const char *topic, rd_kafka_resp_err_t code, struct error *error) {
     error_set(error, ERROR_TOPIC_UNAVAILABLE, "could not read %s%s: %s", topic ? "topic " : "the topics",
               topic ? topic : "", rd_kafka_err2str(code));
@@ -79,6 +89,7 @@ static bool find_partitions(struct reading *reading, struct scout *scout, struct
             return cannot_read(topic->name, found->err, error);
         reading->broker = GREATER(reading->broker, found->partitions[0].leader);
         topic->partition_count = found->partition_cnt;
+        free(topic->partitions);
         topic->partitions = must_calloc((size_t)found->partition_cnt, sizeof *topic->partitions);
         reading->stretches = must_resize(reading->stretches, reading->count + (size_t)found->partition_cnt,
                                          sizeof(struct stretch));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/index.h"
+#include "base/text.h"
 #include "kafka/client.h"
 
 /* What was found in the part that was read. */
@@ -28,6 +29,9 @@ struct readback_topic {
 
 struct readback_topic *readback_topic_new(const char *name);
 void readback_topic_free(void *topic);
+
+/* The value of the record's first header of that name, or NULL. */
+struct slice readback_header(const rd_kafka_message_t *message, const char *name);
 
 struct readback_visitor {
     bool (*visit)(const struct readback_topic *topic, const rd_kafka_message_t *record, void *context,

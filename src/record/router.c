@@ -31,6 +31,7 @@ struct route {
     const struct route_settings *settings;
     struct template topic;
     struct template key;
+    struct template value;
     struct route_header *headers;
     size_t header_count;
     size_t built_in_count; /* these come before the members of the headers column */
@@ -138,7 +139,8 @@ static bool compile_route(struct router *router, struct route *route, struct err
         (settings->event_type && !shape_require(router->shape, ROLE_EVENT_TYPE, error)))
         return error_prefix(error, "a route has a pattern with nothing to match");
     return compile(router, &route->topic, settings->topic, error) &&
-           compile(router, &route->key, settings->key, error) && compile_headers(router, route, error);
+           compile(router, &route->key, settings->key, error) &&
+           compile(router, &route->value, settings->value, error) && compile_headers(router, route, error);
 }
 
 struct router *router_new(const struct database_settings *database, const struct shape *shape, bool lenient,
@@ -179,6 +181,7 @@ void router_free(struct router *router) {
         struct route *route = &router->routes[i];
         template_free(&route->topic);
         template_free(&route->key);
+        template_free(&route->value);
         for (size_t j = 0; j < route->header_count; j++)
             template_free(&route->headers[j].value);
         free(route->headers);
@@ -337,7 +340,7 @@ enum cause router_render(struct router *router, const struct slice *row, struct 
     if (cause != CAUSE_NONE)
         return cause;
     if (!template_render(&route->key, router->values, &record->key, error) ||
-        !values_bytes(router->values, router->shape->roles[ROLE_PAYLOAD], &record->value, error) ||
+        !template_render_bytes(&route->value, router->values, &record->value, error) ||
         !render_headers(router, route->headers, route->built_in_count, error) ||
         !render_members(router, route, error) ||
         !render_headers(router, route->headers + route->built_in_count,

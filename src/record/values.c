@@ -1,6 +1,7 @@
 #include "record/values.h"
 
 #include "record/encoding.h"
+#include "record/json_string.h"
 #include "settings/nearest.h"
 #include "settings/template.h"
 
@@ -102,6 +103,14 @@ bool shape_require(const struct shape *shape, enum role role, struct error *erro
                       role_name(role));
 }
 
+static bool strip_suffix(struct slice *name, const char *suffix) {
+    size_t size = strlen(suffix);
+    bool found = name->size > size && memcmp(name->data + name->size - size, suffix, size) == 0;
+
+    name->size -= found ? size : 0;
+    return found;
+}
+
 /* A role comes before a column of the same name, unless the name is in double quotes. */
 static bool resolve(struct slice name, const char *database, const struct shape *shape,
                     struct template_part *part, struct error *error) {
@@ -143,7 +152,8 @@ bool template_compile(struct template *template, const char *source, const char 
         if (token != TEMPLATE_LITERAL && token != TEMPLATE_NAME)
             return true;
         struct template_part *part = &template->parts[template->part_count++];
-        *part = (struct template_part){text, NO_COLUMN};
+        *part = (struct template_part){text, NO_COLUMN, false};
+        part->as_json = token == TEMPLATE_NAME && strip_suffix(&text, "|json");
         if (token == TEMPLATE_NAME && !resolve(text, database, shape, part, error))
             return error_prefix(error, "a route uses \"%s\"", source);
     }
@@ -162,14 +172,28 @@ static bool part_render(const struct template_part *part, struct values *values,
 
 bool template_render(struct template *template, struct values *values, struct slice *text,
                      struct error *error) {
-    if (template->part_count == 1)
+    if (template->part_count == 1 && !template->parts[0].as_json)
         return part_render(&template->parts[0], values, text, error);
     recycle(&template->joined);
     for (size_t i = 0; i < template->part_count; i++) {
         if (!part_render(&template->parts[i], values, text, error))
             return false;
-        text_add_bytes(&template->joined, text->data, text->size);
+        if (!text->data && template->part_count == 1)
+            return true;
+        if (template->parts[i].as_json)
+            json_string_add(&template->joined, *text);
+        else
+            text_add_bytes(&template->joined, text->data, text->size);
     }
     *text = text_slice(&template->joined);
     return true;
+}
+
+bool template_render_bytes(struct template *template, struct values *values, struct slice *bytes,
+                           struct error *error) {
+    const struct template_part *first = template->parts;
+
+    return template->part_count == 1 && first->column != NO_COLUMN && !first->as_json
+               ? values_bytes(values, first->column, bytes, error)
+               : template_render(template, values, bytes, error);
 }

@@ -22,6 +22,7 @@ bool values_bytes(struct values *values, size_t column, struct slice *bytes, str
 struct template_part {
     struct slice literal;
     size_t column; /* or NO_COLUMN */
+    bool as_json;  /* ${name|json} */
 };
 
 /* Starts zeroed. */
@@ -39,6 +40,10 @@ void template_free(struct template *template);
 /* A template that is one NULL value gives NULL; among other parts, a NULL is empty. */
 bool template_render(struct template *template, struct values *values, struct slice *text,
                      struct error *error);
+
+/* The same, but a template that is one bytea gives its bytes. */
+bool template_render_bytes(struct template *template, struct values *values, struct slice *bytes,
+                           struct error *error);
 
 /* Fails with ERROR_TABLE if the shape lacks the role. */
 bool shape_require(const struct shape *shape, enum role role, struct error *error);

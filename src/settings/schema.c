@@ -36,6 +36,7 @@ static const struct setting route[] = {
      .check_string = check_topic},
     {"key", ROUTE(key), .type = SETTING_STRING, .fallback = "${aggregate_id}",
      .check_string = check_template},
+    {"value", ROUTE(value), .type = SETTING_STRING, .fallback = "${payload}", .check_string = check_template},
     {"headers", ROUTE(headers), ROUTE(header_count), .type = SETTING_PAIRS, .check_pair = check_header},
     {"format", ROUTE(format), .type = SETTING_CHOICE, .fallback = "plain", .choices = formats},
     {0},

@@ -48,6 +48,7 @@ struct route_settings {
     char *event_type;
     char *topic; /* templates, of valid syntax */
     char *key;
+    char *value;
     struct pair *headers;
     size_t header_count;
     enum record_format format;

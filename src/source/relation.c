@@ -40,18 +40,41 @@ static bool brings(const struct relation *relation, size_t column) {
     return false;
 }
 
-/* Two names that are each unknown to the other side, at the same place, are one column that was renamed. */
-static void match_renamed(struct relation *relation) {
+/* The stream's places from `place` up to `place_end`, and the shape's columns from `column` up to
+ * `column_end`, have names that the other side does not know. They are the same columns, renamed, if there
+ * are as many of each; at the end of the row, one side may also have gained some. */
+static void match_run(struct relation *relation, size_t place, size_t place_end, size_t column,
+                      size_t column_end) {
     const struct shape *shape = relation->shape;
+    size_t count = 0;
 
-    for (size_t column = 0, place = 0; column < shape->column_count && place < relation->column_count;
-         column++) {
+    for (size_t i = column; i < column_end; i++)
+        count += !shape->columns[i].generated;
+    if (count != place_end - place && place_end < relation->column_count)
+        return;
+    for (; column < column_end && place < place_end; column++) {
         if (shape->columns[column].generated)
             continue;
-        if (relation->columns[place] == NO_COLUMN && !brings(relation, column))
+        /* A wrong guess at this one would pass new events over as published. */
+        if (column != shape->roles[ROLE_PUBLISHED_AT] && !brings(relation, column))
             relation->columns[place] = column;
         place++;
     }
+}
+
+/* Only the columns that both sides know say where the others are: any may have been dropped. */
+static void match_renamed(struct relation *relation) {
+    size_t first_place = 0;
+    size_t first_column = 0;
+
+    for (size_t place = 0; place < relation->column_count; place++) {
+        if (relation->columns[place] == NO_COLUMN)
+            continue;
+        match_run(relation, first_place, place, first_column, relation->columns[place]);
+        first_place = place + 1;
+        first_column = relation->columns[place] + 1;
+    }
+    match_run(relation, first_place, relation->column_count, first_column, relation->shape->column_count);
 }
 
 void relation_describe(struct relation *relation, struct pgoutput_list names) {

@@ -1,6 +1,7 @@
 """What a consumer finds in Kafka for a row."""
 
 import json
+import re
 
 from rig.config import config_for
 from rig.process import unique
@@ -141,3 +142,22 @@ def test_text_arrives_as_utf8_and_a_byte_without_that_form_holds_only_its_aggreg
     assert [(record.key.decode(), record.value.decode()) for record in kafka.read(topic, at_least=1)] == [
         ("Zoë", '"5 €"')]
     assert database.sql("SELECT published_at FROM outbox WHERE aggregate_id = 'bad'") == [(None,), (None,)]
+
+
+def test_a_cloudevent_follows_the_kafka_bindings_binary_mode(relay, database, kafka, oracle, source):
+    relay.database.update(name="shop/é", routes=[{"format": "cloudevents", "headers": ["ce_tenant=acme"]}])
+    relay.launch()
+    trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+    event = database.value(INSERT, [oracle.aggregate_type, "Zoë", "Placed", '{"total": 450}',
+                                    json.dumps({"traceparent": trace, "ce_id": "forged"})])
+    [record] = kafka.read(oracle.topic, at_least=1)
+    attributes = {name[3:]: value.decode() for name, value in record.headers if name.startswith("ce_")}
+    time = attributes.pop("time")
+    assert attributes == {"specversion": "1.0", "id": event, "source": "/outboxd/shop%2F%C3%A9",
+                          "type": "Placed", "subject": "Zoë", "tenant": "acme"}
+    # RFC 3339.
+    assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z", time)
+    assert database.value("SELECT created_at = %s FROM outbox", [time])
+    assert (record.header("content-type"), record.header("traceparent")) == ("application/json", trace)
+    assert (record.key.decode(), record.value) == ("Zoë", b'{"total": 450}')
+    assert len(dict(record.headers)) == len(record.headers)

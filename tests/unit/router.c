@@ -113,6 +113,17 @@ START_TEST(templates_take_roles_columns_and_dollars_but_values_stay_text) {
 }
 END_TEST
 
+START_TEST(the_json_filter_quotes_as_kafka_connect_does) {
+    set_up(
+        "{ topic = \"t\"; key = \"${aggregate_id|json}\"; value = \"[${payload},${aggregate_id|json}]\"; }");
+    row[KEY] = slice_of("\"\\/\n\x1f\u00e9\U0001F389");
+#define QUOTED "\"\\\"\\\\/\\n\\u001F\u00e9\\uD83C\\uDF89\""
+    ck_assert_str_eq(render(), "t|" QUOTED "|[{}," QUOTED "]" FIXED);
+    row[KEY] = slice_of(NULL);
+    ck_assert_str_eq(render(), "t|NULL|[{},null]" FIXED);
+}
+END_TEST
+
 START_TEST(the_first_match_wins_and_no_match_holds) {
     set_up(
         "{ aggregate_type = \"Ord?r\"; event_type = \"Pa*\"; topic = \"a\"; }, { event_type = \"P*d\"; topic = \"b\"; }");
@@ -252,7 +263,8 @@ END_TEST
 
 UNIT_MAIN(the_default_route_copies_no_value, null_and_empty_stay_apart,
           templates_take_roles_columns_and_dollars_but_values_stay_text,
-          the_first_match_wins_and_no_match_holds, a_topic_that_kafka_would_refuse_holds,
-          the_headers_column_adds_headers_and_replaces_none, bytea_is_raw_as_the_value_and_hex_elsewhere,
-          text_is_converted_before_it_is_matched_or_sent, a_route_that_the_table_cannot_serve_names_the_fix,
+          the_json_filter_quotes_as_kafka_connect_does, the_first_match_wins_and_no_match_holds,
+          a_topic_that_kafka_would_refuse_holds, the_headers_column_adds_headers_and_replaces_none,
+          bytea_is_raw_as_the_value_and_hex_elsewhere, text_is_converted_before_it_is_matched_or_sent,
+          a_route_that_the_table_cannot_serve_names_the_fix,
           a_lenient_router_fails_only_the_rows_of_such_a_route, cloudevents_attributes_are_valid_or_absent)
