@@ -1,4 +1,4 @@
-"""One system is booted at a time, since all would take the same ports and control groups."""
+"""A run boots one system at a time, since all would take the same ports and control group."""
 
 import pytest
 
@@ -6,9 +6,13 @@ import roots
 from server import Server
 
 
-@pytest.fixture(scope="session", params=roots.CODENAMES)
+def pytest_addoption(parser):
+    parser.addoption("--release", choices=roots.CODENAMES, required=True)
+
+
+@pytest.fixture(scope="session")
 def release(request):
-    return request.param
+    return request.config.getoption("release")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Makes a root for each Debian release, and builds the packages on it. Run before the tests.
+"""Usage: roots.py RELEASE. Makes a Debian release's roots, and builds the packages. Run before the tests.
 
 Two roots a release are cached: `system` is a server that has never seen a compiler, and is what the tests
 boot; in `builder`, its copy, an ordinary user builds a copy of this checkout. Delete the cache to start over.
@@ -8,7 +8,6 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
@@ -20,12 +19,15 @@ USER = "admin"
 CLONE = f"/home/{USER}/outboxd"
 ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
 SERVER_PACKAGES = "systemd,systemd-sysv,dbus,postgresql,sudo,make,bash-completion,ca-certificates"
+SHORTCUTS = ["--dpkgopt=force-unsafe-io", "--dpkgopt=path-exclude=/usr/share/locale/*",
+             "--skip=cleanup/apt/lists"]
 
 SET_UP = f"""
 useradd --create-home --shell /bin/bash {USER}
 echo '{USER} ALL=(ALL:ALL) NOPASSWD: ALL' > /etc/sudoers.d/{USER}
 echo '127.0.0.1 localhost' $(hostname) > /etc/hosts
 echo 'APT::Get::Assume-Yes "true";' > /etc/apt/apt.conf.d/90yes
+echo 'man-db man-db/auto-update boolean false' | debconf-set-selections
 """
 
 
@@ -75,7 +77,7 @@ class Preparation:
         if done.exists() and done.read_text() == recipe:
             return
         self.run("rm", "-rf", "--one-file-system", system(self.release), builder(self.release), done)
-        self.run("mmdebstrap", "--variant=apt", "--dpkgopt=force-unsafe-io", f"--include={SERVER_PACKAGES}",
+        self.run("mmdebstrap", "--variant=apt", *SHORTCUTS, f"--include={SERVER_PACKAGES}",
                  codename, system(self.release), *apt_sources(codename))
         self.run_in(system(self.release), "sh", "-ec", SET_UP)
         self.run("cp", "-a", system(self.release), builder(self.release))
@@ -91,7 +93,7 @@ class Preparation:
                 (clone(self.release) / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(readme.CHECKOUT / name, clone(self.release) / name)
         self.run_in(builder(self.release), "chown", "-R", f"{USER}:", CLONE)
-        self.run_in(builder(self.release), *as_user(f"{readme.BUILD} && make rpm"))
+        self.run_in(builder(self.release), *as_user(f"export WERROR=1; {readme.BUILD} && make rpm"))
 
     def download_dependencies(self) -> None:
         """The booted system has no network, so apt must find in its cache what it will ask for."""
@@ -119,5 +121,4 @@ def prepare(release: str) -> bool:
 if __name__ == "__main__":
     if os.geteuid() != 0:
         sys.exit("Booting containers takes root. Run: sudo make test-packages")
-    with ThreadPoolExecutor() as pool:
-        sys.exit(not all(pool.map(prepare, CODENAMES)))
+    sys.exit(not prepare(sys.argv[1]))

@@ -64,7 +64,10 @@ class Server(Container):
         wait_for(lambda: self.unit("MainPID") not in ("0", old_pid) and self.unit("ActiveState") == "active",
                  "a new daemon")
 
-    def close(self) -> None:
+    def show_journal(self) -> None:
         """pytest shows what is printed here if a test has failed."""
         print(self.attempt("journalctl --sync; journalctl --unit=outboxd --lines=100").stdout)
+
+    def close(self) -> None:
+        self.show_journal()
         super().close()

@@ -4,6 +4,7 @@ import re
 import shlex
 
 import pytest
+from confluent_kafka import KafkaError
 
 import readme
 import roots
@@ -27,6 +28,7 @@ def installed(boot):
 @pytest.fixture
 def server(installed):
     yield installed
+    installed.show_journal()
     installed.kafka.start()
     installed.write(CONFIG, readme.CONFIG)
     installed.drop_in("")
@@ -65,13 +67,17 @@ def test_status_shows_rate_and_backlog(server):
 
 
 def test_journal_has_fields_and_remedies(server):
-    server.kafka.create_topic("outbox.event.Big")
+    topic = "outbox.event.Secret"
+    server.kafka.create_topic(topic)
+    server.kafka.set_topic_error(topic, KafkaError.TOPIC_AUTHORIZATION_FAILED)
     event = server.sql("""INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)
-                          VALUES ('Big', '1', 'Grown', to_jsonb(repeat('x', 2000000))) RETURNING id""")
+                          VALUES ('Secret', '1', 'Told', '{}') RETURNING id""")
     entry = wait_for(lambda: server.journal(f"OUTBOXD_EVENT_ID={event}"), "the event to be named")[0]
-    assert (entry["OUTBOXD_DATABASE"], entry["OUTBOXD_TOPIC"]) == ("shop", "outbox.event.Big")
-    assert "Subject: " in server.run(f"journalctl -x MESSAGE_ID={entry['MESSAGE_ID']}")
-    server.sql(f"DELETE FROM outbox WHERE id = '{event}'")
+    assert (entry["OUTBOXD_DATABASE"], entry["OUTBOXD_TOPIC"]) == ("shop", topic)
+    explained = server.run(f"journalctl -x MESSAGE_ID={entry['MESSAGE_ID']}")
+    assert "Subject: An event cannot be published" in explained
+    wait_for_status(server, "held")
+    server.type(f"sudo outboxctl skip {event}")
 
 
 def test_reload_applies_a_good_file_and_refuses_a_bad_one(server):
@@ -116,8 +122,8 @@ def test_watchdog_spares_an_outage_and_restarts_a_frozen_daemon(server):
 
 
 @pytest.mark.parametrize("secret", [
-    'password_file = "/run/credentials/outboxd.service/shop";',
-    'password_command = [ "sh", "-c", "cp $CREDENTIALS_DIRECTORY/shop ~/cached && perl -pe 1 ~/cached" ];',
+    'password_file = "shop";',
+    'password_command = [ "sh", "-c", "cat $CREDENTIALS_DIRECTORY/shop >~/cache && perl -pe 1 ~/cache" ];',
 ], ids=["credential", "command"])
 def test_sandbox_lets_secrets_in(server, secret):
     server.sql("ALTER ROLE outboxd PASSWORD 'sesame'")
@@ -128,6 +134,8 @@ def test_sandbox_lets_secrets_in(server, secret):
     oracle = server.new_oracle()
     oracle.write(5)
     oracle.check()
+    if "password_file" in secret:
+        server.type("sudo outboxctl check")
 
 
 def complete(server, line):
