@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 
+#include <malloc.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <strings.h>
@@ -158,6 +159,8 @@ bool client_set_secret(rd_kafka_t *client, const struct kafka_settings *settings
 
 static void destroy(void *client) {
     rd_kafka_destroy(client);
+    /* Every thread that comes and goes may leave its peak in another of the allocator's arenas. */
+    malloc_trim(0);
     ending--;
 }
 
