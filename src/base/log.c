@@ -32,10 +32,10 @@ static bool stderr_is_journal(void) {
     return strcmp(stream, actual) == 0;
 }
 
-void log_open(const char *program, bool verbose) {
+void log_open(const char *program, int priority) {
     identifier = program;
     to_journal = stderr_is_journal();
-    least_priority = verbose ? LOG_DEBUG : LOG_INFO;
+    least_priority = priority;
 }
 
 static void send_to_journal(int priority, const struct log_about *about, const char *message_id,

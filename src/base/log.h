@@ -15,8 +15,8 @@ struct log_about {
 
 #define ABOUT(...) (&(struct log_about){__VA_ARGS__})
 
-/* Call once, before any thread starts. LOG_DEBUG is shown only if `verbose`. */
-void log_open(const char *program, bool verbose);
+/* Call once, before any thread starts. Messages less urgent than `priority` are dropped. */
+void log_open(const char *program, int priority);
 
 /* `priority` is one of syslog's; `about` may be NULL. */
 void log_write(int priority, const struct log_about *about, const char *format, ...) PRINTF_LIKE(3);

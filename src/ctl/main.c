@@ -174,7 +174,7 @@ int main(int argc, char **argv) {
     AUTO(free) struct given_option *options = must_calloc((size_t)argc + 1, sizeof *options);
     struct invocation invocation = {.ctl = {.config_path = DEFAULT_CONFIG_PATH, .options = options}};
 
-    log_open("outboxctl", false);
+    log_open("outboxctl", LOG_NOTICE);
     int status = parse_command_line(&invocation, argc, argv);
     if (status == CARRY_ON && invocation.command)
         status = run(&invocation);

@@ -96,7 +96,7 @@ int main(int argc, char **argv) {
         return wrong_usage();
     }
 
-    log_open("outboxd", verbose);
+    log_open("outboxd", verbose ? LOG_DEBUG : LOG_INFO);
     if (test)
         return test_config(path);
     raise_descriptor_limit();

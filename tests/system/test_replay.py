@@ -45,8 +45,9 @@ def ask(relay, own, *arguments):
 
 def test_replay_carries_each_chosen_aggregate_through_its_newest_published_event(relay, database, news, own):
     def replay(*arguments):
-        report = relay.report("replay", *arguments)
-        arrived = news()
+        done = relay.ctl("--json", "replay", *arguments)
+        report, arrived = json.loads(done.stdout)["databases"][0], news()
+        assert done.stderr == ""
         assert report["published"] == report["events"] == len(arrived.split())
         return arrived
 
@@ -108,7 +109,7 @@ def test_an_interrupted_replay_leaves_no_aggregate_halfway(relay, database, kafk
     child = relay.spawn_ctl("replay", "--all")
     wait_for(reader.poll, "the first events")
     reader.close()
-    child.send_signal(signal.SIGINT)
+    child.send_signal(signal.SIGTERM)  # A script's background job inherits an ignored SIGINT.
     for partition in (1, 2, 3):
         kafka.set_leader(topic, partition, 1)
     assert child.wait() == 1
