@@ -36,11 +36,14 @@ struct summary {
     bool any_present;
     int64_t oldest_present; /* ranks */
     int64_t newest_present;
+    int64_t marked_usec; /* the latest mark of an event that is present */
     bool any_erased;
     int64_t newest_erased; /* a tombstone that is absent, and old enough for that */
     int64_t stranger_usec; /* the time of the latest record that is no event's */
     int64_t end_offset;    /* just past the last record */
-    bool ends_in_repeat;   /* that one is an event's later copy */
+    int64_t end_arrival;   /* where the event of that record first arrived */
+    int64_t last_arrival;  /* the highest offset at which any event did */
+    bool ends_in_repeat;   /* the last record is an event's later copy */
 };
 
 /* One aggregate's events in one partition, from the newest back. */
@@ -52,8 +55,7 @@ struct walk {
 };
 
 struct audit {
-    int64_t now_usec;
-    bool times_are_marks;
+    struct audit_terms terms;
     struct sorter *by_id;
     struct sorter *by_key;
     FILE *traces; /* in the order of by_key */
@@ -99,12 +101,11 @@ static int compare_keys(const void *left, const void *right) {
                                           : COMPARE(b->first_offset, a->first_offset);
 }
 
-struct audit *audit_new(int64_t now_usec, bool times_are_marks, struct error *error) {
+struct audit *audit_new(struct audit_terms terms, struct error *error) {
     AUTO(audit_free) struct audit *audit = must_malloc(sizeof *audit);
 
     *audit = (struct audit){
-        .now_usec = now_usec,
-        .times_are_marks = times_are_marks,
+        .terms = terms,
         .by_id = sorter_new(sizeof(struct trace), compare_ids, error),
         .by_key = sorter_new(sizeof(struct trace), compare_keys, error),
         .traces = spool_new(error),
@@ -178,8 +179,9 @@ static bool join(const void *item, void *context, struct error *error) {
 }
 
 static bool is_older_than(const struct audit *audit, const struct audit_event *event, int64_t age_ms) {
-    return event->time_usec < 0 ? age_ms != NEVER
-                                : (audit->now_usec - event->time_usec + TOLERANCE_USEC) / 1000 >= age_ms;
+    return event->time_usec < 0
+               ? age_ms != NEVER
+               : (audit->terms.now_usec - event->time_usec + TOLERANCE_USEC) / 1000 >= age_ms;
 }
 
 static void end_summary(struct audit *audit) {
@@ -199,10 +201,12 @@ static bool sum_up(const void *item, void *context, struct error *error) {
                                     .oldest_present = INT64_MAX,
                                     .newest_present = INT64_MIN,
                                     .newest_erased = INT64_MIN,
+                                    .marked_usec = -1,
                                     .stranger_usec = -1};
     }
     if ((trace->is_record || trace->copies > 0) && trace->last_offset >= summary->end_offset) {
         summary->end_offset = trace->last_offset + 1;
+        summary->end_arrival = trace->first_offset;
         summary->ends_in_repeat = trace->copies > 1;
     }
     if (trace->is_record) {
@@ -213,6 +217,9 @@ static bool sum_up(const void *item, void *context, struct error *error) {
         summary->any_present = true;
         summary->oldest_present = LESSER(summary->oldest_present, event->rank);
         summary->newest_present = GREATER(summary->newest_present, event->rank);
+        summary->last_arrival = GREATER(summary->last_arrival, trace->first_offset);
+        if (audit->terms.times_are_marks)
+            summary->marked_usec = GREATER(summary->marked_usec, event->time_usec);
     } else if (event->tombstone && event->topic->settings_known &&
                is_older_than(audit, event, event->topic->tombstones_kept_ms)) {
         summary->any_erased = true;
@@ -239,6 +246,7 @@ static bool was_compacted(const struct trace *trace, const struct summary *summa
                           const struct readback_partition *partition) {
     const struct audit_event *event = &trace->event;
     bool superseded = (summary->any_present && summary->newest_present >= event->rank) ||
+                      summary->marked_usec > event->time_usec ||
                       (summary->stranger_usec >= 0 && summary->stranger_usec >= event->time_usec);
     bool erased = summary->any_erased && summary->newest_erased >= event->rank && !summary->any_present;
 
@@ -262,6 +270,18 @@ static enum finding explain_absence(const struct audit *audit, const struct trac
     return FINDING_MISSING;
 }
 
+/* The table has no order of commits. The stream, which goes by that, is at fault only if the times prove it.
+ * A transaction's rows share its start, which no other has unless it was rounded. */
+static bool must_precede(const struct audit *audit, const struct audit_event *lower,
+                         const struct audit_event *higher) {
+    bool marks = audit->terms.times_are_marks;
+
+    if (!audit->terms.in_commit_order)
+        return !marks || lower->time_usec <= higher->time_usec;
+    return (lower->created_usec == higher->created_usec && lower->created_usec % 1000 > 0) ||
+           (marks && lower->time_usec < higher->created_usec);
+}
+
 /* Returns FINDING_COUNT if it is in order. */
 static enum finding judge_order(const struct audit *audit, const struct trace *trace,
                                 const struct summary *summary, struct walk *walk) {
@@ -274,13 +294,16 @@ static enum finding judge_order(const struct audit *audit, const struct trace *t
         walk->earliest = *trace;
     else if (!walk->newer_overtaken && walk->newer.last_offset > trace->first_offset)
         finding = FINDING_MENDED;
-    else if (audit->times_are_marks && event->time_usec > walk->earliest.event.time_usec)
-        finding = FINDING_COMMITTED_LATE;
-    else
+    else if (must_precede(audit, event, &walk->earliest.event) ||
+             (walk->newer.first_offset < trace->first_offset &&
+              must_precede(audit, event, &walk->newer.event)))
         finding = FINDING_OUT_OF_ORDER;
+    else
+        finding = FINDING_COMMITTED_LATE;
 
     if (!walk->started && event->topic->compacts && event->topic->settings_known && !summary->shared &&
-        summary->ends_in_repeat && trace->last_offset + 1 < summary->end_offset)
+        summary->ends_in_repeat && summary->end_arrival < summary->last_arrival &&
+        trace->last_offset + 1 < summary->end_offset)
         finding = FINDING_NOT_LAST;
     walk->started = true;
     walk->newer = *trace;

@@ -13,7 +13,7 @@ enum finding {
 
     FINDING_DUPLICATED,
     FINDING_MENDED,         /* out of order, but the newer events were sent again after it */
-    FINDING_COMMITTED_LATE, /* out of order, but also published later: it was not yet committed */
+    FINDING_COMMITTED_LATE, /* a higher number came first, and may have committed first */
     FINDING_EXPIRED,
     FINDING_COMPACTED,
     FINDING_BEFORE_INIT, /* missing, but not outboxd's to publish */
@@ -24,8 +24,9 @@ struct audit_event {
     const struct readback_topic *topic; /* filled in by the time of audit_judge() */
     int64_t aggregate;
     int64_t rank;
-    int64_t time_usec; /* negative if unknown */
-    int64_t label;     /* the caller's own */
+    int64_t time_usec; /* both negative if unknown */
+    int64_t created_usec;
+    int64_t label; /* the caller's own */
     bool tombstone;
     bool before_init;
     bool bystander; /* outside the range: it explains others, and gets no finding */
@@ -33,8 +34,13 @@ struct audit_event {
 
 struct audit;
 
-/* `times_are_marks` if an event's time is when it was marked, not when it was created. */
-struct audit *audit_new(int64_t now_usec, bool times_are_marks, struct error *error);
+struct audit_terms {
+    int64_t now_usec;
+    bool times_are_marks; /* an event's time is when it was marked, not when it was created */
+    bool in_commit_order; /* the relay goes by that, not by rank */
+};
+
+struct audit *audit_new(struct audit_terms terms, struct error *error);
 void audit_free(struct audit *audit);
 DEFINE_AUTO(struct audit *, audit_free)
 

@@ -23,8 +23,9 @@ static const struct {
                           true},
     [FINDING_DUPLICATED] = {"duplicated", "duplicated, which consumers must allow for", true},
     [FINDING_MENDED] = {"mended", "arrived late, and the newer events were sent again after"},
-    [FINDING_COMMITTED_LATE] = {"committed_late",
-                                "committed after a higher number of the aggregate, and published so"},
+    [FINDING_COMMITTED_LATE] =
+        {"committed_late",
+         "came after a higher number of the aggregate, which is right if it committed later", true},
     [FINDING_EXPIRED] = {"expired", "removed by Kafka's retention"},
     [FINDING_COMPACTED] = {"compacted", "removed by compaction"},
     [FINDING_BEFORE_INIT] = {"before_init", "not in Kafka, but from before outboxctl init"},
@@ -222,9 +223,9 @@ bool findings_show(struct findings *findings, const struct ctl *ctl, const char 
         return false;
     for (size_t kind = 0; kind < FINDING_COUNT; kind++)
         show_kind(findings, kind, report);
-    if (findings->counts[FINDING_OUT_OF_ORDER] > 0)
+    if (findings->counts[FINDING_OUT_OF_ORDER] + findings->counts[FINDING_COMMITTED_LATE] > 0)
         output_line(
-            "  Order goes by the events' numbers. Writers that do not lock the aggregate's row first may commit in another.");
+            "  Writers commit in the order of the events' numbers only if they lock the aggregate's row first.");
 
     AUTO(free) char *command = findings_have_faults(findings) ? mend_command(findings, ctl, database) : NULL;
     json_set_text(report, "replay", command);

@@ -69,7 +69,7 @@ static char *events_sql(const struct history *history) {
     struct text sql = {0};
 
     text_format(&sql, "SELECT %s, %s, %s, %s,", aggregate, history->rank_sql, time,
-                table->created_sql ? table->created_sql : time);
+                table->created_sql ? table->created_sql : "NULL::timestamptz");
     text_format(&sql,
                 " (%s < (SELECT recorded_at FROM outboxd.tables WHERE id = %s)"
                 " AND age(xmin) > (SELECT age(xmin) FROM outboxd.tables WHERE id = %s))::integer",
@@ -94,6 +94,7 @@ static bool expect_event(const PGresult *result, void *context, struct error *er
         .aggregate = pg_binary_integer(result, 0, AGGREGATE),
         .rank = pg_binary_integer(result, 0, RANK),
         .time_usec = GREATER(history_time(result, TIME), -1),
+        .created_usec = GREATER(history_time(result, CREATED), -1),
         .before_init = pg_binary_integer(result, 0, BEFORE_INIT),
     };
     struct record record;
@@ -110,9 +111,8 @@ static bool expect_event(const PGresult *result, void *context, struct error *er
     if (!topic)
         index_add(&verification->topics, topic = readback_topic_new(record.topic));
     /* The mark may have come long after the record, but no record comes before its row. */
-    int64_t created_usec = history_time(result, CREATED);
     int64_t earliest_usec =
-        created_usec == SINCE_EVER ? event.time_usec : LESSER(created_usec, event.time_usec);
+        event.created_usec < 0 ? event.time_usec : LESSER(event.created_usec, event.time_usec);
     topic->from_ms = LESSER(topic->from_ms, earliest_usec / 1000 - CLOCK_SLACK_MS);
     event.topic = topic;
     event.tombstone = !record.value.data;
@@ -224,8 +224,12 @@ static bool verify_database(struct ctl *ctl, const struct database_settings *dat
         history->since_usec =
             GREATER(LESSER(history->until_usec, history->now_usec) - INT64_C(3600) * 1000000, 0);
     verification.row = must_calloc(history->outbox.table->shape.column_count, sizeof *verification.row);
-    verification.audit = audit_new(
-        history->now_usec, history->outbox.table->marks_time && database->after_publish == AFTER_MARK, error);
+    struct audit_terms terms = {
+        .now_usec = history->now_usec,
+        .times_are_marks = history->outbox.table->marks_time && database->after_publish == AFTER_MARK,
+        .in_commit_order = database->source == SOURCE_WAL,
+    };
+    verification.audit = audit_new(terms, error);
     verification.findings =
         findings_new((size_t)ctl_count_option(ctl, "limit", EVENTS_LISTED, MOST_EVENTS_LISTED), error);
 

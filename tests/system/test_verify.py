@@ -79,6 +79,33 @@ def test_verify_names_what_is_wrong_and_its_command_mends_it(history, kafka, dat
     assert "missing" not in history.verify()
 
 
+@pytest.mark.parametrize("settling", ["mark", "keep"])
+def test_the_streams_commit_order_is_no_fault(relay, database, kafka, oracle, settling):
+    relay.database.update(source="wal", after_publish=settling)
+    relay.launch()
+    with database.transaction() as slow:
+        oracle.write(["unlocked"], connection=slow)
+        database.sql("""INSERT INTO outbox (aggregate_type, aggregate_id, event_type)
+                        VALUES (%s, 'unlocked', 'Quick')""", [oracle.aggregate_type])
+    kafka.read(oracle.topic, at_least=2)
+    if settling == "mark":
+        database.wait_until_settled()
+        database.sql("UPDATE outbox SET published_at = now()")  # as when one batch has both
+    assert relay.report("verify")["committed_late"]["count"] == 1
+
+
+def test_under_the_stream_disorder_is_a_fault_where_the_times_prove_it(history, kafka, database):
+    kafka.create_topic(history.topic)
+    history.relay.database["source"] = "wal"
+    history.relay.init()
+    for names in ("a1", "a2", "b1 b2 b3 c1 c2"):
+        history.mark(names)
+    database.sql("""UPDATE outbox SET created_at = '2001-01-01' WHERE event_id ~ '^[bc]';
+                    UPDATE outbox SET created_at = created_at + '1 us' WHERE event_id IN ('b1', 'b2')""")
+    history.send("a2 a1 b3 b2 b1 c2 c1")
+    assert history.verify(status=1) == {"out_of_order": "a1 b1", "committed_late": "b2 c1"}
+
+
 @pytest.mark.mock
 def test_what_cannot_be_compared_is_an_error_and_never_a_verdict(history, relay, kafka):
     def failure(*arguments, status=1):
@@ -121,16 +148,18 @@ def test_deleted_records_are_lost_unless_retention_accounts_for_them(history, ka
 
 
 @pytest.mark.apache
-def test_compaction_is_no_loss_but_a_lost_last_word_is(history, kafka):
+def test_compaction_is_no_loss_but_a_lost_last_word_is(history, kafka, database):
     settings = {"cleanup.policy": "compact", "delete.retention.ms": 0, "min.cleanable.dirty.ratio": 0.0}
     kafka.create_topic(history.topic, partitions=1, config=settings)
-    history.mark("a1 a2 a3 b1 b2 c1 c2! d1 d2")
-    history.send("a1 a3 b1 c1 c2! d1 d2 d1")
-    assert history.verify(status=1) == {"missing": "a2 b2", "not_last": "d2", "duplicated": "d1"}
+    history.mark("a1 a2 a3 b1 b2 c1 c2! d1 d2 e1 e2")
+    database.sql("UPDATE outbox SET published_at = now() WHERE event_id = 'e1'")
+    history.send("a1 a3 b1 c1 c2! d1 d2 d1 e2 e1 e1")
+    assert history.verify(status=1) == {"missing": "a2 b2", "not_last": "d2", "duplicated": "d1 e1",
+                                        "committed_late": "e1"}
 
     def compacted():
         history.send("filler", source="another")
-        return history.verify(status=1) == {"compacted": "a1 a2 c1 c2!", "missing": "b2 d2"}
+        return history.verify(status=1) == {"compacted": "a1 a2 c1 c2! e2", "missing": "b2 d2"}
 
     kafka.alter_topic(history.topic, {**settings, "segment.ms": 1})
     wait_for(compacted, lambda: f"compaction, not {history.verify(status=None)}")
