@@ -146,7 +146,7 @@ static bool inspect(struct setup *setup, struct registration *record, struct err
 static bool take_steps(struct setup *setup, struct error *error) {
     struct registration record;
 
-    if (!inspect(setup, &record, error) || !setup_check_predecessor(setup, error) ||
+    if (!inspect(setup, &record, error) || !setup_check_predecessor(setup, &record, error) ||
         !setup_check_stream(setup, &record, error))
         return false;
     if (setup->table->oid == 0) {

@@ -70,5 +70,5 @@ bool setup_stream(struct setup *setup, const struct registration *record, struct
 
 /* setup_takeover.c: refuses a --take-over that cannot work, before anything is changed; and, as the last
  * step, waits for the predecessor and lets events flow. */
-bool setup_check_predecessor(struct setup *setup, struct error *error);
+bool setup_check_predecessor(struct setup *setup, const struct registration *record, struct error *error);
 bool setup_take_over(struct setup *setup, struct error *error);

@@ -5,11 +5,16 @@
 #include "ctl/output.h"
 #include "ctl/setup.h"
 #include "ctl/unconfirmed.h"
-#include "pg/slot.h"
 
 enum {
     LOOK_AGAIN_MS = 100,
     SEEK_AGAIN_MS = 1000,
+};
+
+/* The connector's slot. */
+struct progress {
+    uint64_t confirmed_lsn;
+    bool active;
 };
 
 struct vigil {
@@ -23,34 +28,48 @@ struct vigil {
     bool explained;
 };
 
-static bool inspect(const struct setup *setup, struct slot_facts *facts, struct error *error) {
-    if (slot_inspect(setup->conn, setup->predecessor, facts, error)) {
-        if (facts->state == SLOT_USABLE)
-            return true;
-        error_set(error, ERROR_SLOT, "slot \"%s\" %s", setup->predecessor,
-                  facts->state == SLOT_MISSING ? "does not exist" : "was invalidated by the server");
+/* Any plug-in will do: Debezium's default is not pgoutput. */
+static bool inspect(const struct setup *setup, struct progress *progress, struct error *error) {
+    AUTO(PQclear)
+    PGresult *slot =
+        pg_query(setup->conn, error,
+                 "SELECT confirmed_flush_lsn - '0/0', active, wal_status = 'lost'"
+                 " FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()",
+                 setup->predecessor);
+
+    if (!slot)
+        return false;
+    if (PQntuples(slot) == 0) {
+        error_set(error, ERROR_SLOT, "this database has no logical slot \"%s\"", setup->predecessor);
+        error_hint(error, "Give --take-over the connector's slot.name, which is debezium unless set.");
+        return false;
     }
-    return error->kind == ERROR_SLOT &&
-           error_hint(error, "Give --take-over the connector's slot.name, which is debezium unless set.");
+    *progress = (struct progress){(uint64_t)pg_integer(slot, 0, 0), pg_boolean(slot, 0, 1)};
+    if (!pg_boolean(slot, 0, 2))
+        return true;
+    error_set(error, ERROR_SLOT, "slot \"%s\" was invalidated by the server, so the connector cannot finish",
+              setup->predecessor);
+    return error_hint(error, "Drop it. Then run init with --existing, or outboxctl resume if it has run.");
 }
 
-static bool note_deletions(const struct setup *setup, struct error *error) {
+/* Debezium's users often delete a row in the transaction that inserts it. */
+static bool refuse_deletions(const struct setup *setup, struct error *error) {
     AUTO(PQclear)
     PGresult *deleted = pg_query(setup->conn, error,
                                  "SELECT FROM pg_stat_all_tables WHERE n_tup_del > 0"
                                  " AND (relid = $1 OR relid IN (SELECT relid FROM pg_partition_tree($1)))",
                                  PG_NUMBER(setup->table->oid));
 
-    if (PQntuples(deleted) > 0)
-        output_note("%s: warning: something deletes rows of table %s. If the application does so right "
-                    "after inserting them, polling misses their events: set source = \"wal\".",
-                    setup->database->name, setup->table->qualified);
-    return deleted != NULL;
+    if (!deleted || PQntuples(deleted) == 0)
+        return deleted != NULL;
+    error_set(error, ERROR_TABLE, "something deletes rows of table %s, and polling would miss their events",
+              setup->table->qualified);
+    return error_hint(error, "Set source = \"wal\" and after_publish = \"keep\" in the config.");
 }
 
-bool setup_check_predecessor(struct setup *setup, struct error *error) {
+bool setup_check_predecessor(struct setup *setup, const struct registration *record, struct error *error) {
     const struct database_settings *database = setup->database;
-    struct slot_facts facts;
+    struct progress progress;
 
     if (!setup->predecessor)
         return true;
@@ -63,17 +82,19 @@ bool setup_check_predecessor(struct setup *setup, struct error *error) {
                   database->slot);
         return error_hint(error, "Take slot and publication out of the config.");
     }
-    return inspect(setup, &facts, error) && (database->source == SOURCE_WAL || note_deletions(setup, error));
+    /* Once the table is recorded, the deletions may be the relay's. */
+    return inspect(setup, &progress, error) &&
+           (database->source == SOURCE_WAL || record->recorded || refuse_deletions(setup, error));
 }
 
 /* Kafka's word is a short cut. Without it, the wait is for the slot. */
-static bool consult_kafka(struct vigil *vigil, const struct slot_facts *facts, struct error *error) {
+static bool consult_kafka(struct vigil *vigil, const struct progress *progress, struct error *error) {
     const struct setup *setup = vigil->setup;
     int64_t began_ms = clock_ms();
 
-    if (vigil->read_at != facts->confirmed_lsn) {
+    if (vigil->read_at != progress->confirmed_lsn) {
         unconfirmed_free(&vigil->unconfirmed);
-        vigil->read_at = facts->confirmed_lsn;
+        vigil->read_at = progress->confirmed_lsn;
         vigil->usable = unconfirmed_read(&vigil->unconfirmed, setup->conn, setup->database, setup->table,
                                          setup->predecessor, vigil->end_lsn, error);
     }
@@ -92,17 +113,17 @@ static bool consult_kafka(struct vigil *vigil, const struct slot_facts *facts, s
         output_note("%s: waiting for the connector to confirm its position, which takes later events and its "
                     "offset.flush.interval.ms. Its last events could not be looked up in Kafka: %s",
                     setup->database->name, error->message);
-    if (!facts->active_pid)
+    if (!progress->active)
         output_note("%s: nothing reads slot \"%s\": start the connector", setup->database->name,
                     setup->predecessor);
     return true;
 }
 
 static bool await_predecessor(struct vigil *vigil, struct error *error) {
-    for (struct slot_facts facts; inspect(vigil->setup, &facts, error); poll(NULL, 0, LOOK_AGAIN_MS)) {
-        if (facts.confirmed_lsn >= vigil->end)
+    for (struct progress progress; inspect(vigil->setup, &progress, error); poll(NULL, 0, LOOK_AGAIN_MS)) {
+        if (progress.confirmed_lsn >= vigil->end)
             return true;
-        if (clock_ms() >= vigil->seek_due_ms && !consult_kafka(vigil, &facts, error))
+        if (clock_ms() >= vigil->seek_due_ms && !consult_kafka(vigil, &progress, error))
             return false;
         if (vigil->usable && vigil->unconfirmed.unseen == 0)
             return true;
@@ -110,7 +131,13 @@ static bool await_predecessor(struct vigil *vigil, struct error *error) {
     return false;
 }
 
-/* The first flushes the WAL, and with it every commit that is visible. */
+/* For a table that an earlier init has adopted. A daemon that has the table to itself is left to work. */
+static const char pause_sql[] =
+    "UPDATE outboxd.tables t SET paused = true, predecessor = $3"
+    " WHERE schema_name = $1 AND table_name = $2 AND NOT paused"
+    "  AND (EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $3::text::name AND active)"
+    "   OR NOT EXISTS (SELECT FROM outboxd.instances WHERE table_id = t.id AND expires_at > now()))";
+/* Flushes the WAL, and with it every commit that is visible. */
 static const char flush_sql[] =
     "UPDATE outboxd.tables SET predecessor = predecessor WHERE schema_name = $1 AND table_name = $2"
     " RETURNING set_config('synchronous_commit', 'local', true)";
@@ -121,7 +148,9 @@ static const char release_sql[] = "UPDATE outboxd.tables SET paused = false, pre
 bool setup_take_over(struct setup *setup, struct error *error) {
     const struct table *table = setup->table;
 
-    if (!pg_execute(setup->conn, error, flush_sql, table->schema_name, table->table_name))
+    if (!pg_execute(setup->conn, error, pause_sql, table->schema_name, table->table_name,
+                    setup->predecessor) ||
+        !pg_execute(setup->conn, error, flush_sql, table->schema_name, table->table_name))
         return false;
     AUTO(PQclear) PGresult *end = pg_query(setup->conn, error, end_sql);
     if (!end)

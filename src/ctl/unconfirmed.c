@@ -137,7 +137,8 @@ bool unconfirmed_read(struct unconfirmed *unconfirmed, struct pg_conn *conn,
         return false;
     decoding.relation = relation_new(&table->shape, decoding.renderer);
     bool read =
-        pg_execute(conn, error, "SELECT pg_copy_logical_replication_slot($1, " COPY_SQL ", true)", slot) &&
+        pg_execute(conn, error, "SELECT pg_copy_logical_replication_slot($1, " COPY_SQL ", true, 'pgoutput')",
+                   slot) &&
         pg_execute(conn, error, changes_sql, end_lsn, PG_NUMBER(table->oid)) &&
         read_changes(&decoding, conn, error);
     /* After an error of its own, the server has dropped the copy already. */

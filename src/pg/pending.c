@@ -272,8 +272,10 @@ static bool describe_pending(const struct database_settings *database, struct ta
     if (database->after_publish == AFTER_MARK && !(database->pending && database->mark)) {
         error_set(error, ERROR_TABLE, "table %s has no column \"published_at\" in which to mark events",
                   table->qualified);
-        return error_hint(error, "In the config, set after_publish = \"delete\"; or name the column, as in "
-                                 "columns = { published_at = \"sent_at\"; }; or set both pending and mark.");
+        return error_hint(
+            error, "In the config, name the column, as in columns = { published_at = \"sent_at\"; }; "
+                   "or set both pending and mark; or set after_publish = \"delete\". If the application "
+                   "deletes the rows itself, set source = \"wal\" and after_publish = \"keep\".");
     }
     if (database->retention_ms) {
         error_set(error, ERROR_TABLE, "table %s has no column \"published_at\" for retention to go by",

@@ -173,6 +173,27 @@ def test_nothing_flows_until_kafka_has_the_older_events_even_if_the_wait_is_cut_
     assert slots(database) == [old_slot]
 
 
+def test_polling_may_not_take_over_rows_that_the_application_deletes(relay, database, old_slot):
+    database.sql("INSERT INTO outbox VALUES (gen_random_uuid(), 'T', 'k', 'E'); DELETE FROM outbox")
+    database.sql("SELECT pg_replication_slot_advance(%s, pg_current_wal_flush_lsn())", [old_slot])
+    wait_for(lambda: database.value("SELECT pg_stat_get_tuples_deleted('outbox'::regclass)"), "the statistics")
+    assert 'source = "wal"' in relay.ctl("init", f"--take-over={old_slot}", status=1).stderr
+    relay.database.update(source="wal", after_publish="keep")
+    assert "safe to stop" in relay.ctl("init", f"--take-over={old_slot}").stdout
+
+
+def test_an_adopted_table_is_paused_for_a_slot_of_any_plugin(relay, database, kafka, own, old_slot):
+    slot = unique("decoderbufs")
+    database.sql("SELECT pg_create_logical_replication_slot(%s, 'test_decoding')", [slot])
+    own(Oracle(database, kafka, INSERT)).write()
+    child, note = start_take_over(relay.init("--existing=skip"), slot)
+    assert "1 earlier event" in note
+    assert database.sql("SELECT paused, predecessor FROM outboxd.tables") == [(True, slot)]
+    database.sql("SELECT pg_replication_slot_advance(%s, pg_current_wal_flush_lsn())", [slot])
+    finish(child)
+    assert not database.value("SELECT paused FROM outboxd.tables")
+
+
 def test_a_role_that_cannot_decode_waits_for_the_slot(relay, postgres, database, old_slot):
     role = postgres.create_role()
     database.sql(f"ALTER TABLE outbox OWNER TO {role}; GRANT CREATE ON DATABASE {database.name} TO {role};"

@@ -9,7 +9,7 @@ from confluent_kafka import libversion
 from rig.config import config_for
 from rig.oracle import Oracle
 from rig.postgres import Postgres
-from rig.process import unique
+from rig.process import HOST, unique
 from rig.relay import run_program
 from rig.scrape import Pages
 from rig.secured import DESCRIBE, WRITE, SecuredKafka, certificate, token
@@ -168,11 +168,13 @@ def test_postgres_with_tls_and_scram_follows_a_rotating_password(strict_postgres
     assert_kept_secret(relay, pages, old, new)
 
 
-def test_a_malformed_conninfo_does_not_give_away_its_password(relay):
-    for conninfo in ("host=127.0.0.1 password=pre hunter2", "postgresql://u:pre@hunter2@127.0.0.1/shop",
-                     "postgresql://u:pre/hunter2@127.0.0.1/shop", "host=127.0.0.1;password=hunter2",
-                     "jdbc:postgresql://127.0.0.1/shop?password=hunter2", "password='hunter2"):
+def test_a_malformed_conninfo_does_not_give_away_its_password(relay, postgres):
+    address, keywords = f"{HOST}:{postgres.port}", f"port={postgres.port} host={HOST}"
+    for conninfo in (f"{keywords} password=pre hunter2", f"postgresql://u:pre@hunter2@{address}/shop",
+                     f"postgresql://u:pre/hunter2@{address}/shop", f"{keywords};password=hunter2",
+                     f"jdbc:postgresql://{address}/shop?password=hunter2", f"{keywords} password='hunter2"):
         relay.database["conninfo"] = conninfo
-        for done in (relay.ctl("check", "--json", status=78),
-                     run_program("outboxd", "-c", relay.config_file, status=78)):
+        relay.write_config()
+        for done in (run_program("outboxd", "-t", "-c", relay.config_file, status=78),
+                     relay.ctl("check", "--json", status=78)):
             assert "conninfo" in done.stderr and "hunter2" not in done.stdout + done.stderr
