@@ -85,6 +85,10 @@ static bool drop_index(struct setup *setup, const char *name, bool partitioned, 
 static bool build(struct setup *setup, const struct relation *relation, const struct index *index,
                   struct error *error);
 
+/* As the server prints it, since the config's pending may name the table, which no partition answers to. */
+static const char definition_sql[] =
+    "SELECT substring(pg_get_indexdef($1::regclass) FROM ' USING btree (\\(.*)')";
+
 static const char bare_partitions_sql[] =
     "SELECT c.oid, n.nspname, c.relname, c.relkind = 'p'"
     " FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid JOIN pg_namespace n ON n.oid = c.relnamespace"
@@ -100,12 +104,16 @@ static bool build_partitioned(struct setup *setup, const struct relation *relati
 
     if (!setup_transact(setup, sql, error))
         return false;
+    AUTO(PQclear) PGresult *printed = pg_query(setup->conn, error, definition_sql, index->name);
+    if (!printed)
+        return false;
+    const struct purpose purpose = {index->purpose->rows, index->purpose->tag, pg_text(printed, 0, 0)};
     AUTO(PQclear)
     PGresult *bare = pg_query(setup->conn, error, bare_partitions_sql, PG_NUMBER(relation->oid), index->name);
     for (int row = 0; bare && row < PQntuples(bare); row++) {
         struct relation partition = {(uint32_t)pg_integer(bare, row, 0), pg_text(bare, row, 1),
                                      pg_text(bare, row, 2), pg_boolean(bare, row, 3)};
-        AUTO(index_free) struct index own = index_of(index->purpose, &partition);
+        AUTO(index_free) struct index own = index_of(&purpose, &partition);
         AUTO(free) char *attach = must_format("ALTER INDEX %s ATTACH PARTITION %s", index->name, own.name);
         progress_show("indexing partitions", row, PQntuples(bare));
         if (!build(setup, &partition, &own, error) || !setup_transact(setup, attach, error))

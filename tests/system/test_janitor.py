@@ -58,7 +58,7 @@ def test_only_rows_as_the_mark_leaves_them_go_from_a_partitioned_table(relay, da
         SELECT 'Order', n, status, localtimestamp - age
         FROM generate_series(1, 900) n, unnest('{NEW,SENT,FAILED,NULL}'::state[]) status,
              unnest('{50 min,70 min}'::interval[]) age""")
-    relay.database.update(retention="1h", pending="status = 'NEW'",
+    relay.database.update(retention="1h", pending="outbox.status = 'NEW'",
                           mark="status = 'SENT', tries = tries + 1, processed_at = now()")
     relay.launch("--existing=skip")
     wait_for_rows(database, {"NEW": 1800, "SENT": 900, "FAILED": 1800, None: 1800}, "status")
