@@ -13,7 +13,9 @@ struct config {
 
 struct candidate;
 
-struct candidate *candidate_read(const char *path);
+/* A start can wait for a password file to appear. A config that `replaces` a running one is refused without.
+ */
+struct candidate *candidate_read(const char *path, bool replaces);
 
 /* NULL until the reading has ended, which takes at most 10 s. The caller may take the settings. */
 struct config *candidate_config(struct candidate *candidate);

@@ -84,7 +84,7 @@ static void enter(struct service *service, enum phase phase) {
     switch (phase) {
     case PHASE_READING:
         service->reload_wanted = false;
-        service->candidate = candidate_read(service->config_path);
+        service->candidate = candidate_read(service->config_path, service->relay != NULL);
         control_begin(service->control);
         if (service->relay)
             sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_usec());

@@ -110,6 +110,9 @@ def test_a_new_secret_applies(own, make_relay, kafka, tmp_path):
     with oracle.writers(threads=1):
         oracle.wait_for_flow()
         database.sql("ALTER ROLE relay PASSWORD 'second secret'")
+        (tmp_path / "password").unlink()
+        assert "could not read password_file" in relay.ctl("reload", status=1).stderr
+        oracle.wait_for_flow()
         (tmp_path / "password").write_text("second secret\n")
         relay.ctl("reload")
         oracle.wait_for_flow()
@@ -118,7 +121,7 @@ def test_a_new_secret_applies(own, make_relay, kafka, tmp_path):
         relay.ctl("reload")
         oracle.wait_for_flow()
     assert oracle.check().duplicates == 0
-    assert not relay.log_lines("error:| secret")
+    assert not relay.log_lines("error: (?!reload refused)| secret")
 
 
 def test_a_refused_reload_gives_its_cause_and_changes_nothing(relay, oracle, own):
