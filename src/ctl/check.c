@@ -1,6 +1,7 @@
 /* outboxctl check: follows an event's way from the table to its topic, as the relay's role and user. */
 #include "ctl/check.h"
 
+#include "ctl/outbox.h"
 #include "ctl/output.h"
 #include "ctl/user.h"
 
@@ -76,6 +77,22 @@ static struct pg_conn *check_connection(struct check *check, const struct databa
     return TAKE(conn);
 }
 
+/* Only sending an event shows that it is too large, or that its topic may not be written to. */
+static void check_holds(struct check *check, struct pg_conn *conn, const struct database_settings *database,
+                        const struct table *table) {
+    struct error error;
+    AUTO(PQclear)
+    PGresult *holds = pg_query(conn, &error, "SELECT count(*) FROM outboxd.holds WHERE table_id = $1",
+                               PG_NUMBER(table->id));
+
+    if (!holds) {
+        check_fail(check, "holds", &error);
+    } else if (pg_integer(holds, 0, 0) > 0) {
+        outbox_explain_holds(database, pg_integer(holds, 0, 0), &error);
+        check_warn(check, "holds", &error);
+    }
+}
+
 static bool check_database(struct ctl *ctl, const struct database_settings *database, json_object *report,
                            struct error *error) {
     struct check check = {.findings = json_set_array(report, "findings")};
@@ -91,6 +108,8 @@ static bool check_database(struct ctl *ctl, const struct database_settings *data
         check_stream(&check, conn, database, table);
     check_routes(&check, conn, database, table, &topics);
     check_cluster(&check, kafka_checker, &topics);
+    if (table)
+        check_holds(&check, conn, database, table);
     return check.faults == 0;
 }
 

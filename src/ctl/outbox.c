@@ -52,3 +52,9 @@ bool outbox_not_held(const char *id, struct error *error) {
     return error_hint(error,
                       "It may have been published since. To list the held events, run: outboxctl held");
 }
+
+void outbox_explain_holds(const struct database_settings *database, int64_t count, struct error *words) {
+    error_set(words, ERROR_EVENT_HELD, "%s aggregate%s held behind an event that Kafka did not take",
+              COUNT_TEXT(count), count == 1 ? " is" : "s are");
+    error_hint(words, "For the causes and remedies, run: outboxctl -d %s held", database->name);
+}

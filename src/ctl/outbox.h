@@ -22,3 +22,6 @@ bool outbox_note_if_still(const struct outbox *outbox, struct error *error);
 
 /* Sets the error for an id that no hold has, and returns false. */
 bool outbox_not_held(const char *id, struct error *error);
+
+/* Words `count` holds, and where to learn more. */
+void outbox_explain_holds(const struct database_settings *database, int64_t count, struct error *words);

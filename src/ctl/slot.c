@@ -102,6 +102,10 @@ static bool reset(struct ctl *ctl, const struct database_settings *database, jso
     output_line("%s: slot %s %s%s", database->name, plan.names.slot,
                 renews ? "starts anew" : "goes on from where it is",
                 database->after_publish == AFTER_KEEP ? "" : ", after the rows that are pending");
+    if (database->after_publish == AFTER_KEEP)
+        output_line(
+            "To find and replay the rows that it did not publish, run: outboxctl -d %s verify --since WHEN",
+            database->name);
     return true;
 }
 

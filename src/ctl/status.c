@@ -137,13 +137,14 @@ static void add_concern(struct verdict *verdict, bool urgent, const char *kind, 
 static void judge_faults(const struct survey *survey, struct verdict *verdict) {
     for (int row = 0, shown = 0; row < PQntuples(survey->faults) && shown < MOST_FAULTS_SHOWN; row++) {
         int64_t age_ms = pg_integer(survey->faults, row, FAULT_AGE_MS);
+        const char *kind = pg_text(survey->faults, row, FAULT_KIND);
         struct error words;
         if (is_about_holds(survey, row))
             continue;
         error_set(&words, ERROR_NONE, "for %s: %s", DURATION_TEXT(age_ms),
                   pg_text(survey->faults, row, FAULT_MESSAGE));
         error_hint(&words, "%s", pg_text(survey->faults, row, FAULT_HINT));
-        add_concern(verdict, age_ms >= LASTING_FAULT_MS, pg_text(survey->faults, row, FAULT_KIND), &words);
+        add_concern(verdict, health_fault_lasts(kind, age_ms), kind, &words);
         shown++;
     }
 }
@@ -194,9 +195,7 @@ static void judge(const struct database_settings *database, const struct survey 
     judge_faults(survey, verdict);
     judge_slot(database, survey, verdict);
     if (survey->held > 0) {
-        error_set(&words, ERROR_EVENT_HELD, "%s aggregate%s held behind an event that Kafka did not take",
-                  COUNT_TEXT(survey->held), survey->held == 1 ? " is" : "s are");
-        error_hint(&words, "For the causes and remedies, run: outboxctl -d %s held", database->name);
+        outbox_explain_holds(database, survey->held, &words);
         add_concern(verdict, true, error_kind_name(words.kind), &words);
     }
     if (is_overdue(survey)) {

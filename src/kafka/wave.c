@@ -24,8 +24,11 @@ void refusal_explain(const struct refusal *refusal, const struct parcel *parcel,
         error_set(error, ERROR_EVENT_HELD, "its %zu bytes are too large for topic \"%s\"", parcel->size,
                   topic);
         if (refusal->by_broker)
-            error_hint(error,
-                       "Raise the topic's max.message.bytes above that, with kafka-configs.sh --alter.");
+            error_hint(
+                error,
+                "Raise the topic's max.message.bytes above that (kafka-configs.sh --bootstrap-server BROKER "
+                "--alter --topic %s --add-config max.message.bytes=BYTES).",
+                topic);
         else
             error_hint(error, "Raise message.max.bytes in kafka.properties, and reload.");
         return;

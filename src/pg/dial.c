@@ -65,6 +65,11 @@ static void dial_run(void *context) {
         hosts_remember(dial->conninfo, dial->conn);
 }
 
+/* libpq ends some sentences with a line break alone. */
+static bool starts_sentence(const struct text *line, char gap) {
+    return gap != ' ' && line->size > 0 && !strchr(".?:;,", line->data[line->size - 1]);
+}
+
 char *pg_one_line(const char *message) {
     struct text line = {0};
 
@@ -72,7 +77,7 @@ char *pg_one_line(const char *message) {
         if (!isspace((unsigned char)*at))
             text_add_bytes(&line, at, 1);
         else if (at[1] && !isspace((unsigned char)at[1]))
-            text_add(&line, " ");
+            text_add(&line, starts_sentence(&line, *at) ? "; " : " ");
     if (line.size > 0 && line.data[line.size - 1] == '.')
         text_truncate(&line, line.size - 1);
     return text_take(&line);

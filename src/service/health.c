@@ -2,8 +2,21 @@
 
 #include <inttypes.h>
 
+enum {
+    LASTING_FAULT_MS = 10 * 1000
+};
+
+bool health_fault_lasts(const char *kind, int64_t age_ms) {
+    static const enum error_kind for_good[] = {ERROR_NEEDS_INIT, ERROR_TABLE, ERROR_SLOT_LOST};
+
+    for (size_t i = 0; i < COUNT_OF(for_good); i++)
+        if (strcmp(kind, error_kind_name(for_good[i])) == 0)
+            return true;
+    return age_ms >= LASTING_FAULT_MS;
+}
+
 static void judge_fault(const struct fault_view *fault, struct text *reasons) {
-    if (fault->age_ms < LASTING_FAULT_MS)
+    if (!health_fault_lasts(error_kind_name(fault->error.kind), fault->age_ms))
         return;
     if (fault->database)
         text_format(reasons, "%s: ", fault->database);

@@ -1,5 +1,7 @@
 """outboxctl check."""
 
+import re
+
 import pytest
 
 from rig.process import unique
@@ -40,6 +42,7 @@ def test_check_goes_on_after_a_fault(relay, postgres_proxy, kafka_proxy):
     kafka_proxy.refuse()
     faults = findings(relay, "fault", 1)
     assert "conninfo" in faults["database"] and "brokers" in faults["kafka"]
+    assert not re.search("[a-z] (Is|This) ", faults["database"]), "libpq's lines run together"
 
 
 @pytest.mark.apache

@@ -55,12 +55,15 @@ def test_status_tells_idle_from_stuck(relay, database):
     fault = {"kind": "kafka_connection", "message": "gone\x1b[2J", "hint": "Start it.", "age_ms": 900}
     report_as_an_instance(database, "relaying", faults=[fault])
     assert verdict(0) == ("failing", set())
+    report_as_an_instance(database, "failing", faults=[{**fault, "kind": "slot_lost"}])
+    assert verdict(1) == ("failing", {"slot_lost"})
     report_as_an_instance(database, "relaying", faults=[{**fault, "age_ms": 12000}])
     assert "for 12s: gone\\x1b[2J\n             Start it.\n" in relay.ctl("status", status=1).stdout
 
     report_as_an_instance(database, "relaying")
     database.sql(HOLD, ["t", 1, 1])
     assert verdict(1) == ("held", {"event_held"})
+    assert "1 aggregate is held" in relay.ctl("check").stdout
     database.sql("UPDATE outboxd.instances SET expires_at = now()")
     assert verdict(1) == ("down", {"no_instance", "event_held"})
 
