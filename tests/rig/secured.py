@@ -26,7 +26,8 @@ def certificate(folder: Path, name: str) -> Path:
 
 def token(user: str, lifetime_s: int = 3600) -> str:
     """As Kafka's built-in validator takes it: unsigned."""
-    parts = [{"alg": "none"}, {"sub": user, "iat": int(time.time()) - 7200, "exp": int(time.time()) + lifetime_s}]
+    now = int(time.time())
+    parts = [{"alg": "none"}, {"sub": user, "iat": now - 7200, "exp": now + lifetime_s}]
     return "".join(urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts)
 
 

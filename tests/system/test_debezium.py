@@ -71,10 +71,11 @@ def test_a_consumer_gets_the_same_records(relay, database, kafka, connect, conve
 
     records = kafka.read(f"outbox.event.{kind}", at_least=2 * len(rows))
     read = json.loads if converter == "expanded" else lambda value: value
+    records.sort(key=lambda each: each.partition)
 
     def sent_by(source):
         return [(each.partition, each.key, read(each.value), each.header("id"))
-                for each in sorted(records, key=lambda each: each.partition) if each.header("source") == source]
+                for each in records if each.header("source") == source]
 
     assert sent_by(database.name) == sent_by(None)
     assert len(sent_by(None)) == len(rows)
@@ -176,7 +177,7 @@ def test_nothing_flows_until_kafka_has_the_older_events_even_if_the_wait_is_cut_
 def test_polling_may_not_take_over_rows_that_the_application_deletes(relay, database, old_slot):
     database.sql("INSERT INTO outbox VALUES (gen_random_uuid(), 'T', 'k', 'E'); DELETE FROM outbox")
     database.sql("SELECT pg_replication_slot_advance(%s, pg_current_wal_flush_lsn())", [old_slot])
-    wait_for(lambda: database.value("SELECT pg_stat_get_tuples_deleted('outbox'::regclass)"), "the statistics")
+    wait_for(lambda: database.value("SELECT pg_stat_get_tuples_deleted('outbox'::regclass)"), "statistics")
     assert 'source = "wal"' in relay.ctl("init", f"--take-over={old_slot}", status=1).stderr
     relay.database.update(source="wal", after_publish="keep")
     assert "safe to stop" in relay.ctl("init", f"--take-over={old_slot}").stdout

@@ -109,12 +109,13 @@ def test_a_forbidden_topic_holds_only_its_events_until_it_is_allowed(relay, secu
     hidden, visible = own(Oracle(database, secured)), own(Oracle(database, secured))
     secured.allow("other", WRITE, hidden.topic)
     secured.allow("relay", DESCRIBE, visible.topic)
-    connect_to(relay, secured, "SASL", "sasl.mechanism=PLAIN", "sasl.username=relay", f"sasl.password={PASSWORD}")
+    connect_to(relay, secured, "SASL", "sasl.mechanism=PLAIN", "sasl.username=relay",
+               f"sasl.password={PASSWORD}")
     relay.launch()
     for oracle in (hidden, visible, flow):
         oracle.write(2, each=3)
     flow.check()
-    wait_for(lambda: database.sql("SELECT cause FROM outboxd.holds") == [("forbidden topic",)] * 4, "four holds")
+    wait_for(lambda: database.sql("SELECT cause FROM outboxd.holds") == [("forbidden topic",)] * 4, "holds")
     assert f"--producer --topic {hidden.topic}" in relay.ctl("check", status=1).stdout
 
     for oracle in (hidden, visible):
@@ -137,7 +138,7 @@ def strict_postgres():
 
 
 @pytest.mark.xdist_group("strict_postgres")
-def test_postgres_with_tls_and_scram_follows_a_rotating_password(strict_postgres, make_relay, kafka, own, source):
+def test_postgres_with_tls_and_scram_follows_a_new_password(strict_postgres, make_relay, kafka, own, source):
     server, root = strict_postgres
     database, role = server.create_database(), unique("relay")
     relay = make_relay(config_for(kafka.bootstrap, database, source=source))
@@ -154,14 +155,15 @@ def test_postgres_with_tls_and_scram_follows_a_rotating_password(strict_postgres
     relay.start("-v")
     oracle.write(5)
     oracle.check()
-    assert database.sql("""SELECT DISTINCT ssl, rolsuper, rolname = tableowner
-                           FROM pg_stat_activity JOIN pg_stat_ssl USING (pid) JOIN pg_roles ON rolname = usename,
-                           pg_tables WHERE usename = %s AND tablename = 'outbox'""", [role]) == [(True, False, False)]
+    assert database.sql("""
+        SELECT DISTINCT ssl, rolsuper, rolname = tableowner
+        FROM pg_stat_activity JOIN pg_stat_ssl USING (pid) JOIN pg_roles ON rolname = usename, pg_tables
+        WHERE usename = %s AND tablename = 'outbox'""", [role]) == [(True, False, False)]
 
     database.sql(f"ALTER ROLE {role} PASSWORD %s", [new])
     database.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = %s", [role])
     oracle.write(5)
-    wait_for(lambda: "password authentication failed" in "".join(relay.notifications), "the cause to be shown")
+    wait_for(lambda: "password authentication failed" in "".join(relay.notifications), "the cause")
     assert_kept_secret(relay, pages, old)
     file.write_text(new)
     oracle.check()

@@ -23,7 +23,7 @@ def shape(name):
 
 
 class Case(NamedTuple):
-    """In SQL, {kind} is the aggregate type and {topic} its topic. `record` is the id, the key and the value."""
+    """In SQL, {kind} is the aggregate type and {topic} its topic. `record` is the id, key and value."""
     table: str
     insert: str
     record: tuple[str, bytes | None, bytes | None]
@@ -33,47 +33,56 @@ class Case(NamedTuple):
 
 ONE_TOPIC = {"routes": [{"topic": "{topic}"}]}
 CASES = {
-    "textbook": Case(shape("textbook"), f"""outbox VALUES ('{UUID}', '{{kind}}', 'é', 'E', '[1,  2]')""",
-                     (UUID, "é".encode(), b"[1, 2]")),
-    "debezium": Case(shape("debezium"), f"outbox VALUES ('{UUID}', '{{kind}}', 'k', 'E', NULL)",
-                     (UUID, b"k", None), {"after_publish": "delete"}, "true"),
-    "dispatched": Case(shape("dispatched"), "outbox VALUES (DEFAULT, 'k', 'E', '1.50')",
-                       ("1", b"k", b"1.50"), ONE_TOPIC, "dispatched_at IS NULL"),
-    "text_id": Case(shape("dispatched").replace("bigserial", "text"), "outbox VALUES ('evt_9f2c', '', 'E', '1')",
-                    ("evt_9f2c", b"", b"1"), ONE_TOPIC, "dispatched_at IS NULL"),
-    "partitioned": Case(shape("partitioned"), "outbox_old VALUES (DEFAULT, '{kind}', -7, 'E', '1', NULL, 'epoch')",
-                        ("1", b"-7", b"1")),
-    "record": Case(shape("record"), r"outbox VALUES (DEFAULT, now(), '{topic}', NULL, '\x00ff5c78')",
-                   ("1", None, b"\x00\xff\\x"),
-                   {"after_publish": "delete", "routes": [{"topic": "${kafka_topic}"}],
-                    "columns": {"aggregate_id": "kafka_key", "payload": "kafka_value"}}, "true"),
-    "status": Case(shape("status"),
-                   f"""billing."OutboxEvent" VALUES (DEFAULT, '{{kind}}', '{UUID}', 'E', '[1,  2]')""",
-                   ("1", UUID.encode(), b"[1,  2]"),
-                   {"table": 'billing."OutboxEvent"', "pending": "status = 'NEW'", "mark": "status = 'SENT'"},
-                   "status <> 'SENT'"),
-    "domains": Case("""CREATE TYPE kind AS ENUM ('{kind}'); CREATE TYPE state AS ENUM ('new', 'sent');
-                       CREATE DOMAIN bytes AS bytea; CREATE DOMAIN body AS bytes NOT NULL;
-                       CREATE DOMAIN ident AS uuid NOT NULL; CREATE DOMAIN moment AS timestamp;
-                       CREATE DOMAIN code AS char(4) CHECK (VALUE IS NOT NULL);
-                       CREATE TABLE outbox (event_id ident, aggregate_type kind, aggregate_id code, payload body,
-                                            state state DEFAULT 'new', created_at moment, sent_at moment)""",
-                    rf"outbox VALUES ('{UUID}', '{{kind}}', 'ab', '\x00ff')", (UUID, b"ab  ", b"\x00\xff"),
-                    {"pending": "state = 'new'", "mark": "state = 'sent', sent_at = now()"},
-                    "state = 'new' OR sent_at IS NULL"),
-    "flag": Case("""CREATE TABLE outbox ("ID" smallserial, gone int, "AGGREGATE_TYPE" name, "AggregateID" numeric,
-                                         "Payload" text, "Timestamp" bigint, done boolean DEFAULT false,
-                                         tags text[], place point, size int GENERATED ALWAYS AS (1) STORED);
-                    ALTER TABLE outbox DROP gone""",
-                 r"outbox VALUES (DEFAULT, '{kind}', 1.10, E'\\x41\r\n<é/>')",
-                 ("1", b"1.10", "\\x41\r\n<é/>".encode()), {"pending": "NOT done", "mark": "done = true"}, "NOT done"),
-    "awkward": Case("""CREATE TABLE "it's ""a"" $1 %s;--" (
-                         "order" int GENERATED ALWAYS AS IDENTITY, "ключ ""%n"" $1" boolean, "a.b\\" xml,
-                         aggregate_type text, "sent?" timestamptz)""",
-                    """"it's ""a"" $1 %s;--" VALUES (DEFAULT, true, '<a/>', '{kind}')""", ("1", b"t", b"<a/>"),
-                    {"table": '''awkward."it's ""a"" $1 %s;--"''',
-                     "columns": {"id": "order", "sequence": "order", "aggregate_id": 'ключ "%n" $1',
-                                 "payload": "a.b\\", "published_at": "sent?"}}, '"sent?" IS NULL'),
+    "textbook": Case(
+        shape("textbook"), f"""outbox VALUES ('{UUID}', '{{kind}}', 'é', 'E', '[1,  2]')""",
+        (UUID, "é".encode(), b"[1, 2]")),
+    "debezium": Case(
+        shape("debezium"), f"outbox VALUES ('{UUID}', '{{kind}}', 'k', 'E', NULL)",
+        (UUID, b"k", None), {"after_publish": "delete"}, "true"),
+    "dispatched": Case(
+        shape("dispatched"), "outbox VALUES (DEFAULT, 'k', 'E', '1.50')",
+        ("1", b"k", b"1.50"), ONE_TOPIC, "dispatched_at IS NULL"),
+    "text_id": Case(
+        shape("dispatched").replace("bigserial", "text"), "outbox VALUES ('evt_9f2c', '', 'E', '1')",
+        ("evt_9f2c", b"", b"1"), ONE_TOPIC, "dispatched_at IS NULL"),
+    "partitioned": Case(
+        shape("partitioned"), "outbox_old VALUES (DEFAULT, '{kind}', -7, 'E', '1', NULL, 'epoch')",
+        ("1", b"-7", b"1")),
+    "record": Case(
+        shape("record"), r"outbox VALUES (DEFAULT, now(), '{topic}', NULL, '\x00ff5c78')",
+        ("1", None, b"\x00\xff\\x"),
+        {"after_publish": "delete", "routes": [{"topic": "${kafka_topic}"}],
+         "columns": {"aggregate_id": "kafka_key", "payload": "kafka_value"}}, "true"),
+    "status": Case(
+        shape("status"), f"""billing."OutboxEvent" VALUES (DEFAULT, '{{kind}}', '{UUID}', 'E', '[1,  2]')""",
+        ("1", UUID.encode(), b"[1,  2]"),
+        {"table": 'billing."OutboxEvent"', "pending": "status = 'NEW'", "mark": "status = 'SENT'"},
+        "status <> 'SENT'"),
+    "domains": Case(
+        """CREATE TYPE kind AS ENUM ('{kind}'); CREATE TYPE state AS ENUM ('new', 'sent');
+           CREATE DOMAIN bytes AS bytea; CREATE DOMAIN body AS bytes NOT NULL;
+           CREATE DOMAIN ident AS uuid NOT NULL; CREATE DOMAIN moment AS timestamp;
+           CREATE DOMAIN code AS char(4) CHECK (VALUE IS NOT NULL);
+           CREATE TABLE outbox (event_id ident, aggregate_type kind, aggregate_id code, payload body,
+                                state state DEFAULT 'new', created_at moment, sent_at moment)""",
+        rf"outbox VALUES ('{UUID}', '{{kind}}', 'ab', '\x00ff')", (UUID, b"ab  ", b"\x00\xff"),
+        {"pending": "state = 'new'", "mark": "state = 'sent', sent_at = now()"},
+        "state = 'new' OR sent_at IS NULL"),
+    "flag": Case(
+        """CREATE TABLE outbox ("ID" smallserial, gone int, "AGGREGATE_TYPE" name, "AggregateID" numeric,
+                                "Payload" text, "Timestamp" bigint, done boolean DEFAULT false,
+                                tags text[], place point, size int GENERATED ALWAYS AS (1) STORED);
+           ALTER TABLE outbox DROP gone""",
+        r"outbox VALUES (DEFAULT, '{kind}', 1.10, E'\\x41\r\n<é/>')",
+        ("1", b"1.10", "\\x41\r\n<é/>".encode()), {"pending": "NOT done", "mark": "done = true"}, "NOT done"),
+    "awkward": Case(
+        """CREATE TABLE "it's ""a"" $1 %s;--" (
+             "order" int GENERATED ALWAYS AS IDENTITY, "ключ ""%n"" $1" boolean, "a.b\\" xml,
+             aggregate_type text, "sent?" timestamptz)""",
+        """"it's ""a"" $1 %s;--" VALUES (DEFAULT, true, '<a/>', '{kind}')""", ("1", b"t", b"<a/>"),
+        {"table": '''awkward."it's ""a"" $1 %s;--"''',
+         "columns": {"id": "order", "sequence": "order", "aggregate_id": 'ключ "%n" $1',
+                     "payload": "a.b\\", "published_at": "sent?"}}, '"sent?" IS NULL'),
 }
 
 
@@ -94,8 +103,9 @@ def test_each_shape_is_relayed_by_a_role_with_the_least_rights(make_relay, datab
     for name, case in CASES.items():
         database.sql(f"SET search_path = {name}; INSERT INTO {fill(case.insert)}")
 
-    assert {each.header("source"): (each.header("id"), each.key, each.value)
-            for each in kafka.read(topic, at_least=len(CASES))} == {name: case.record for name, case in CASES.items()}
+    records = {each.header("source"): (each.header("id"), each.key, each.value)
+               for each in kafka.read(topic, at_least=len(CASES))}
+    assert records == {name: case.record for name, case in CASES.items()}
     for entry, case in zip(config["databases"], CASES.values()):
         wait_for(lambda: not database.sql(f"SELECT 1 FROM {entry['table']} WHERE {case.unsettled}"),
                  f"the row of {entry['name']} to be settled")
@@ -113,8 +123,8 @@ def test_text_arrives_as_utf8_from_any_server_encoding(make_database, make_relay
         database.sql(f"""CREATE TABLE "{word}" (id serial, "{word}" text, payload json, headers json,
                                                 state text DEFAULT '{word}')""")
         config["databases"].append(database_entry(
-            database, source=source, table=f'"{word}"', columns={"aggregate_id": word}, routes=[{"topic": topic}],
-            pending=f"state = '{word}'", mark="state = 'sent'"))
+            database, source=source, table=f'"{word}"', columns={"aggregate_id": word},
+            routes=[{"topic": topic}], pending=f"state = '{word}'", mark="state = 'sent'"))
     make_relay(config).launch()
     for word, database in databases.items():
         database.sql(f"""INSERT INTO "{word}" VALUES (1, '{word}', '"{word}"', '{{"{word}": "{word}"}}')""")
@@ -187,26 +197,27 @@ def test_names_and_values_stay_data(relay, database, kafka, oracle, source):
 def test_columns_and_partitions_come_and_go_under_load(relay, database, kafka, own, source):
     database.sql(shape("partitioned").replace("aggregate_id bigint", "aggregate_id text").replace(
         "DEFAULT now()", "DEFAULT '2026-01-01'"))
-    oracle = own(Oracle(database, kafka, """INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)
-                                            SELECT aggregate_type, aggregate_id, 'E', payload FROM events"""))
+    oracle = own(Oracle(database, kafka, """
+        INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)
+        SELECT aggregate_type, aggregate_id, 'E', payload FROM events"""))
     relay.launch()
     with oracle.writers():
         for change in ("ALTER TABLE outbox ADD tenant int DEFAULT 7, ADD note text",
                        "ALTER TABLE outbox RENAME tenant TO tenant_id",
                        'ALTER TABLE outbox RENAME published_at TO "publishedAt"',
                        "ALTER TABLE outbox DROP headers, DROP note",
-                       """ALTER TABLE outbox ALTER created_at SET DEFAULT '2028-01-01'; DROP TABLE outbox_new;
-                          CREATE TABLE outbox_next PARTITION OF outbox DEFAULT"""):
+                       """ALTER TABLE outbox ALTER created_at SET DEFAULT '2028-01-01';
+                          DROP TABLE outbox_new; CREATE TABLE outbox_next PARTITION OF outbox DEFAULT"""):
             oracle.wait_for_flow()
             database.sql(change)
         oracle.wait_for_flow()
     oracle.check()
-    wait_for(lambda: not database.sql('SELECT 1 FROM outbox WHERE "publishedAt" IS NULL'), "rows to be marked")
+    wait_for(lambda: not database.sql('SELECT 1 FROM outbox WHERE "publishedAt" IS NULL'), "the marks")
 
 
 def test_a_dropped_column_does_not_shift_the_roles_of_streamed_rows(relay, database, kafka, own):
-    database.sql("""CREATE TABLE outbox (id serial, old text, aggregate_type text, aggregate_id text, body jsonb,
-                                         published_at timestamptz, tenant int DEFAULT 7)""")
+    database.sql("""CREATE TABLE outbox (id serial, old text, aggregate_type text, aggregate_id text,
+                                         body jsonb, published_at timestamptz, tenant int DEFAULT 7)""")
     oracle = own(Oracle(database, kafka, """INSERT INTO outbox (aggregate_type, aggregate_id, body)
                                             SELECT * FROM events"""))
     relay.database.update(source="wal", columns={"payload": "body"})
@@ -226,7 +237,8 @@ def test_one_daemon_serves_a_hundred_tenants_and_a_busy_one_starves_none(make_re
     tenants = [f"tenant{number}" for number in range(100)]
     config = config_for(kafka.bootstrap)
     config["databases"] = [database_entry(database, name=name, table=f"{name}.outbox", after_publish="delete",
-                                          poll_interval="500ms", routes=[{"topic": topic}]) for name in tenants]
+                                          poll_interval="500ms", routes=[{"topic": topic}])
+                           for name in tenants]
     relay = make_relay(config).launch()
 
     def insert(tenant, count):
@@ -237,12 +249,12 @@ def test_one_daemon_serves_a_hundred_tenants_and_a_busy_one_starves_none(make_re
     with closing(database.connect()) as connection:
         def served():
             """Keeps the busy tenant's backlog from ever running out."""
-            [(backlog, waiting)] = execute(connection, f"SELECT count(*), {' + '.join(counts)} FROM {busy}.outbox")
+            [(backlog, waiting)] = execute(connection, f"SELECT count(*), {quiet_rows} FROM {busy}.outbox")
             if backlog < 30000:
                 execute(connection, insert(busy, 30000))
             return waiting == 0
 
-        counts = [f"(SELECT count(*) FROM {tenant}.outbox)" for tenant in quiet]
+        quiet_rows = " + ".join(f"(SELECT count(*) FROM {tenant}.outbox)" for tenant in quiet)
         execute(connection, insert(busy, 30000) + "".join(insert(tenant, 1) for tenant in quiet))
         wait_for(served, "the quiet tenants' events")
     relay.stop()
