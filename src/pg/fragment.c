@@ -122,19 +122,35 @@ bool fragment_next_item(struct slice *list, struct slice *item) {
     return true;
 }
 
+/* Returns the name that a token spells, or NULL if it is none. */
+static char *name_of(const char *start, const char *end) {
+    bool quoted = *start == '"';
+    struct text name = {0};
+
+    if (!quoted && !is_word_byte(*start))
+        return NULL;
+    for (const char *at = start + quoted; at < end - quoted; at += *at == '"' ? 2 : 1)
+        *text_extend(&name, 1) = (char)(quoted ? *at : tolower((unsigned char)*at));
+    return text_take(&name);
+}
+
+bool fragment_names(const char *sql, const char *name) {
+    for (const char *at = sql, *end = NULL; *at && (end = end_of_token(at)); at = end) {
+        AUTO(free) char *found = name_of(at, end);
+        if (found && strcmp(found, name) == 0)
+            return true;
+    }
+    return false;
+}
+
 char *fragment_assignment(struct slice item, struct slice *value) {
-    AUTO(text_free) struct text name = {0};
     const char *end = item.size > 0 ? end_of_token(item.data) : NULL;
 
-    if (!end || (*item.data != '"' && !is_word_byte(*item.data)))
+    if (!end)
         return NULL;
     struct slice rest = trimmed(end, item.data + item.size);
     if (rest.size < 2 || *rest.data != '=')
         return NULL;
     *value = trimmed(rest.data + 1, rest.data + rest.size);
-
-    bool quoted = *item.data == '"';
-    for (const char *at = item.data + quoted; at < end - quoted; at += *at == '"' ? 2 : 1)
-        *text_extend(&name, 1) = (char)(quoted ? *at : tolower((unsigned char)*at));
-    return text_take(&name);
+    return name_of(item.data, end);
 }

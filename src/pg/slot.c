@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "pg/fragment.h"
 #include "record/router.h"
 
 enum {
@@ -121,11 +122,12 @@ bool slot_check_columns(const struct database_settings *database, const struct t
     AUTO(router_free) struct router *router = router_new(database, shape, false, error);
 
     for (size_t i = 0; router && i < shape->column_count; i++) {
-        if (!shape->columns[i].generated || !router_reads(router, i))
+        bool in_pending = database->pending && fragment_names(table->pending_sql, shape->columns[i].name);
+        if (!shape->columns[i].generated || !(in_pending || router_reads(router, i)))
             continue;
-        error_set(error, ERROR_TABLE,
-                  "a route uses column %s of table %s, which is generated and not in the WAL stream",
-                  shape->columns[i].quoted, table->qualified);
+        error_set(
+            error, ERROR_TABLE, "%s uses column %s of table %s, which is generated and not in the WAL stream",
+            in_pending ? "the config's pending" : "a route", shape->columns[i].quoted, table->qualified);
         return error_hint(error, "Have the application write the column, or set source = \"poll\".");
     }
     return router != NULL;

@@ -36,7 +36,7 @@ bool slot_inspect(struct pg_conn *conn, const char *slot, struct slot_facts *fac
 bool slot_check_publication(struct pg_conn *conn, const struct table *table, const char *publication,
                             struct error *error);
 
-/* Fails with ERROR_TABLE if a route uses a generated column, which no stream carries. */
+/* Fails with ERROR_TABLE if a route or `pending` uses a generated column, which no stream carries. */
 bool slot_check_columns(const struct database_settings *database, const struct table *table,
                         struct error *error);
 

@@ -43,6 +43,7 @@ struct event {
     int64_t hold;      /* the key of the hold that it is a probe for */
     bool is_probe;
     bool is_message;
+    bool unsifted; /* streamed, and not yet known to meet the config's `pending` */
     bool has_row;
     bool row_expected; /* nobody but the application can have removed that row */
 };

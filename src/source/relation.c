@@ -33,7 +33,7 @@ void relation_free(struct relation *relation) {
     free(relation);
 }
 
-static bool brings(const struct relation *relation, size_t column) {
+bool relation_brings(const struct relation *relation, size_t column) {
     for (size_t i = 0; i < relation->column_count; i++)
         if (relation->columns[i] == column)
             return true;
@@ -56,7 +56,7 @@ static void match_run(struct relation *relation, size_t place, size_t place_end,
         if (shape->columns[column].generated)
             continue;
         /* A wrong guess at this one would pass new events over as published. */
-        if (column != shape->roles[ROLE_PUBLISHED_AT] && !brings(relation, column))
+        if (column != shape->roles[ROLE_PUBLISHED_AT] && !relation_brings(relation, column))
             relation->columns[place] = column;
         place++;
     }
@@ -87,8 +87,9 @@ void relation_describe(struct relation *relation, struct pgoutput_list names) {
         relation->columns[i] = column_named(relation->shape, name);
     }
     match_renamed(relation);
-    relation->complete = brings(relation, roles[ROLE_ID]) && brings(relation, roles[ROLE_AGGREGATE_ID]) &&
-                         brings(relation, roles[ROLE_PAYLOAD]);
+    relation->complete = relation_brings(relation, roles[ROLE_ID]) &&
+                         relation_brings(relation, roles[ROLE_AGGREGATE_ID]) &&
+                         relation_brings(relation, roles[ROLE_PAYLOAD]);
     memset(relation->row, 0, relation->shape->column_count * sizeof *relation->row);
 }
 

@@ -7,6 +7,7 @@
 #include "source/anchor.h"
 #include "source/relation.h"
 #include "source/replication.h"
+#include "source/sieve.h"
 
 enum {
     STORE_MS = 1000,
@@ -36,6 +37,8 @@ struct stream {
     struct anchor anchor;
     struct replication *replication;
     struct relation *relation;
+    struct sieve *sieve; /* may be NULL */
+    bool sieve_fits;
     int64_t opened_usec; /* by the server's clock */
 
     struct overlap overlaps[MOST_OVERLAPS]; /* any more are published twice */
@@ -59,6 +62,7 @@ struct stream *stream_open(struct open_outbox *outbox, struct error *error) {
     *stream =
         (struct stream){.outbox = outbox,
                         .relation = relation_new(&outbox->table->shape, outbox->renderer),
+                        .sieve = sieve_new(outbox),
                         .message_prefix = renderer_encode(outbox->renderer, outbox->database->message_prefix),
                         .highest_row_seq = INT64_MIN};
     if (!anchor_open(outbox, &stream->anchor, error))
@@ -77,6 +81,7 @@ void stream_free(struct stream *stream) {
         return;
     replication_free(stream->replication);
     relation_free(stream->relation);
+    sieve_free(stream->sieve);
     anchor_free(&stream->anchor);
     free(stream->message_prefix);
     free(stream);
@@ -115,6 +120,7 @@ static struct event *render_insert(struct stream *stream, const struct slice *ro
                               ? render_row(outbox->renderer, row, true)
                               : render_incomplete(outbox->renderer, row, true);
 
+    event->unsifted = stream->sieve_fits;
     if (outbox->database->after_publish == AFTER_KEEP)
         return event;
     event_set_row(event, shape_value(&outbox->table->shape, row, ROLE_SEQUENCE));
@@ -168,6 +174,7 @@ static bool take_message(struct stream *stream, const struct pgoutput *message, 
         if (message->relation != outbox->table->oid)
             break;
         relation_describe(stream->relation, message->columns);
+        stream->sieve_fits = stream->sieve && sieve_fits(stream->sieve, stream->relation);
         /* A table that is back in its publication is described anew, before an insert can pass the gap. */
         return anchor_review(stream->outbox, &stream->anchor, error);
     case PGOUTPUT_INSERT:
@@ -210,6 +217,10 @@ bool stream_read(struct stream *stream, bool to_commit, struct events *events, s
             return false;
     }
     return true;
+}
+
+bool stream_sift(struct stream *stream, struct events *events, struct error *error) {
+    return !stream->sieve || sieve_sift(stream->sieve, events, error);
 }
 
 int64_t stream_due_usec(const struct stream *stream) {

@@ -21,6 +21,10 @@ bool stream_read(struct stream *stream, bool to_commit, struct events *events, s
 int64_t stream_due_usec(const struct stream *stream);
 struct pollfd stream_pollfd(const struct stream *stream);
 
+/* Ends those of the events read that the config's `pending` leaves out. None may go on before this has
+ * worked. */
+bool stream_sift(struct stream *stream, struct events *events, struct error *error);
+
 bool stream_is_in_transaction(const struct stream *stream);
 
 /* Notes that an event has turned up that the table could not give again. */

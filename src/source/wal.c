@@ -62,6 +62,8 @@ static bool divert_held(struct wal *wal, struct error *error) {
 }
 
 static bool admit(struct wal *wal, struct error *error) {
+    if (!stream_sift(wal->stream, &wal->arrived, error))
+        return false;
     if (wal->arrived.count > 0 && wal->outbox->guard->has_holds && !divert_held(wal, error))
         return false;
     if (older_scan(wal))
@@ -137,6 +139,8 @@ static bool queue_unconfirmed(struct wal *wal, struct error *error) {
     struct event *event = NULL;
     size_t count = 0;
 
+    if (!stream_sift(wal->stream, &wal->arrived, error))
+        return false;
     TAILQ_FOREACH (event, live, live)
         count++;
     AUTO(free) struct event **events = must_calloc(count + 1, sizeof(struct event *));

@@ -93,6 +93,35 @@ def test_keep_relays_inserts_in_commit_order_and_writes_nothing_for_them(relay, 
     assert database.value("SELECT last_value FROM outboxd.queue_seq_seq") == 1
 
 
+def test_only_inserts_that_meet_the_pending_condition_are_relayed(relay, database, kafka, topic):
+    def insert(*rows):
+        database.sql(f"INSERT INTO outbox (payload, status, tags, raw, more) VALUES {', '.join(rows)}")
+
+    role = unique("relay")
+    database.sql("""
+        CREATE SCHEMA hidden;
+        CREATE TYPE hidden.status AS ENUM ('FRESH', 'DRAFT', 'SENT');
+        CREATE DOMAIN hidden.name AS text NOT NULL;
+        CREATE TABLE outbox (id bigserial, aggregate_id hidden.name DEFAULT '1', payload text,
+                             status hidden.status, tags text[], raw bytea, more jsonb)""")
+    relay.database.update(
+        conninfo=database.conninfo(user=role), mark="status = 'SENT'",
+        pending="""outbox.status < 'DRAFT' AND 'é"' = ANY ("tags") AND RAW <> '\\x00' AND more IS NOT NULL""")
+    relay.init("--admin", database.conninfo())
+    # A row that the server can no longer judge is not dropped, and does not take its neighbours along.
+    insert("('1', 'FRESH', ARRAY['é\"'], 'x', '1')", "('draft', 'DRAFT', ARRAY['é\"'], 'x', '1')")
+    database.sql("ALTER TYPE hidden.status RENAME VALUE 'FRESH' TO 'NEW'")
+    relay.start()
+    for payload in "23":
+        insert("('sent', 'SENT', ARRAY['é\"'], 'x', '1')", "('untagged', 'NEW', '{}', 'x', '1')",
+               "('zero', 'NEW', ARRAY['é\"'], '\\x00', '1')", "('no more', 'NEW', ARRAY['é\"'], 'x', NULL)",
+               f"('{payload}', 'NEW', ARRAY['é\"'], 'x', 'null')")
+        wait_until_confirmed(database)
+    assert [record.value for record in kafka.read(topic)] == [b"1", b"2", b"3"]
+    assert database.value("SELECT count(*) FROM outbox WHERE status = 'SENT'") == 5
+    assert database.value("SELECT table_tells FROM outboxd.streams")
+
+
 def test_a_commit_that_is_streamed_before_it_is_visible_is_still_settled(relay, postgres, database, oracle,
                                                                          after_publish):
     waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'"

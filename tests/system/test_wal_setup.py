@@ -136,6 +136,8 @@ def test_a_generated_column_that_events_need_is_refused(relay, database):
     assert "column tenant of table public.outbox, which is generated" in relay.ctl("init", status=1).stderr
     relay.database.update(routes=None, columns={"aggregate_id": "tenant"})
     assert "it is generated" in relay.ctl("init", status=1).stderr
+    relay.database.update(columns=None, after_publish="delete", pending="Tenant = 'a'")
+    assert "pending uses column tenant" in relay.ctl("init", status=1).stderr
 
 
 def rejoin_publication(database):
