@@ -1,6 +1,7 @@
 #include "pg/rights.h"
 
-/* Objects are found through the catalog, since looking up a name takes a right on its schema. */
+/* Objects are found through the catalog, since looking up a name takes a right on its schema. The
+ * index's predicate is read back as SQL, which names the types of the columns in the config's `pending`. */
 static const char missing_sql[] =
     "WITH who AS (SELECT name, (SELECT oid FROM pg_roles WHERE rolname = name)"
     "  FROM coalesce($1::name, current_user) name),"
@@ -18,6 +19,10 @@ static const char missing_sql[] =
     "   WHERE has_database_privilege(who.oid, current_database(), 'CONNECT') IS NOT TRUE"
     "  UNION SELECT 2, format('USAGE ON SCHEMA %I', schema) FROM found"
     "   WHERE has_schema_privilege(who.oid, schema_oid, 'USAGE') IS NOT TRUE"
+    "  UNION SELECT 2, format('USAGE ON SCHEMA %I', nspname) FROM pg_attribute"
+    "   JOIN pg_type t ON t.oid = atttypid JOIN pg_namespace n ON n.oid = typnamespace"
+    "   WHERE attrelid = $6 AND strpos(lower($7), lower(attname)) > 0 AND nspname <> 'pg_catalog'"
+    "    AND has_schema_privilege(who.oid, n.oid, 'USAGE') IS NOT TRUE"
     "  UNION SELECT 3, format('%s ON %I.%I', privileges, schema, relation) FROM found"
     "   WHERE EXISTS (SELECT FROM string_to_table(privileges, ', ') privilege"
     "    WHERE has_table_privilege(who.oid, found.oid, privilege) IS NOT TRUE)"
@@ -38,7 +43,7 @@ PGresult *rights_missing(struct pg_conn *conn, const char *role, const struct da
     return pg_query(conn, error, missing_sql, role, table->schema_name, table->table_name,
                     deletes ? "SELECT, DELETE" : "SELECT",
                     database->after_publish == AFTER_MARK ? table->marked_columns : NULL,
-                    PG_NUMBER(table->oid));
+                    PG_NUMBER(table->oid), database->pending);
 }
 
 static const char hidden_sql[] =
