@@ -8,6 +8,7 @@ struct relation {
     size_t *columns; /* for each of the stream's, the shape's or NO_COLUMN */
     size_t column_count;
     bool complete;
+    bool *named; /* for each of the shape's columns */
     struct slice *row;
     struct text *unhexed; /* for each of the shape's columns */
 };
@@ -17,6 +18,7 @@ struct relation *relation_new(const struct shape *shape, struct renderer *render
 
     *relation = (struct relation){.shape = shape,
                                   .renderer = renderer,
+                                  .named = must_calloc(shape->column_count, sizeof *relation->named),
                                   .row = must_calloc(shape->column_count, sizeof *relation->row),
                                   .unhexed = must_calloc(shape->column_count, sizeof *relation->unhexed)};
     return relation;
@@ -29,11 +31,12 @@ void relation_free(struct relation *relation) {
         text_free(&relation->unhexed[i]);
     free(relation->unhexed);
     free(relation->row);
+    free(relation->named);
     free(relation->columns);
     free(relation);
 }
 
-bool relation_brings(const struct relation *relation, size_t column) {
+static bool brings(const struct relation *relation, size_t column) {
     for (size_t i = 0; i < relation->column_count; i++)
         if (relation->columns[i] == column)
             return true;
@@ -56,7 +59,7 @@ static void match_run(struct relation *relation, size_t place, size_t place_end,
         if (shape->columns[column].generated)
             continue;
         /* A wrong guess at this one would pass new events over as published. */
-        if (column != shape->roles[ROLE_PUBLISHED_AT] && !relation_brings(relation, column))
+        if (column != shape->roles[ROLE_PUBLISHED_AT] && !brings(relation, column))
             relation->columns[place] = column;
         place++;
     }
@@ -86,10 +89,11 @@ void relation_describe(struct relation *relation, struct pgoutput_list names) {
         AUTO(free) char *name = renderer_show(relation->renderer, pgoutput_next_name(&names));
         relation->columns[i] = column_named(relation->shape, name);
     }
+    for (size_t i = 0; i < relation->shape->column_count; i++)
+        relation->named[i] = brings(relation, i);
     match_renamed(relation);
-    relation->complete = relation_brings(relation, roles[ROLE_ID]) &&
-                         relation_brings(relation, roles[ROLE_AGGREGATE_ID]) &&
-                         relation_brings(relation, roles[ROLE_PAYLOAD]);
+    relation->complete = brings(relation, roles[ROLE_ID]) && brings(relation, roles[ROLE_AGGREGATE_ID]) &&
+                         brings(relation, roles[ROLE_PAYLOAD]);
     memset(relation->row, 0, relation->shape->column_count * sizeof *relation->row);
 }
 
@@ -110,6 +114,10 @@ const struct slice *relation_row(struct relation *relation, struct pgoutput_list
         relation->row[column] = value;
     }
     return relation->row;
+}
+
+bool relation_names(const struct relation *relation, size_t column) {
+    return relation->named[column];
 }
 
 bool relation_is_complete(const struct relation *relation) {

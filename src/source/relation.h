@@ -16,8 +16,8 @@ void relation_describe(struct relation *relation, struct pgoutput_list names);
 /* Returns the row, which lasts until the next call; or NULL if the values do not fit the description. */
 const struct slice *relation_row(struct relation *relation, struct pgoutput_list values);
 
-/* Whether such rows have a column of the shape. */
-bool relation_brings(const struct relation *relation, size_t column);
+/* Whether such rows have a column of the shape under its present name, and not just one in its place. */
+bool relation_names(const struct relation *relation, size_t column);
 
 /* Whether such rows have the id, the aggregate id and the payload. */
 bool relation_is_complete(const struct relation *relation);

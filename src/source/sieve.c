@@ -86,7 +86,7 @@ void sieve_free(struct sieve *sieve) {
 
 bool sieve_fits(const struct sieve *sieve, const struct relation *relation) {
     for (size_t i = 0; i < sieve->column_count; i++)
-        if (!relation_brings(relation, sieve->columns[i]))
+        if (!relation_names(relation, sieve->columns[i]))
             return false;
     return true;
 }

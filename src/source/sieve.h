@@ -10,7 +10,7 @@ struct sieve;
 struct sieve *sieve_new(struct open_outbox *outbox);
 void sieve_free(struct sieve *sieve);
 
-/* Whether the relation's rows have every column that the condition reads. */
+/* Whether the relation's rows surely have every column that the condition reads. */
 bool sieve_fits(const struct sieve *sieve, const struct relation *relation);
 
 /* Ends those of the `unsifted` events that do not meet the condition. One that the server cannot judge stays,

@@ -230,6 +230,20 @@ def test_a_dropped_column_does_not_shift_the_roles_of_streamed_rows(relay, datab
     oracle.check()
 
 
+def test_a_dropped_column_is_not_taken_for_the_status_of_streamed_rows(relay, database, kafka, own):
+    database.sql("""CREATE TABLE outbox (id serial, aggregate_type text, aggregate_id text, payload jsonb,
+                                         published_at timestamptz)""")
+    oracle = own(Oracle(database, kafka, """INSERT INTO outbox (aggregate_type, aggregate_id, payload)
+                                            SELECT * FROM events"""))
+    relay.database["source"] = "wal"
+    relay.init()
+    oracle.write(3)
+    database.sql("ALTER TABLE outbox DROP published_at, ADD status text DEFAULT 'NEW'")
+    relay.database.update(pending="status = 'NEW'", mark="status = 'SENT'")
+    relay.launch("--existing=publish")
+    oracle.check()
+
+
 @pytest.mark.apache
 def test_one_daemon_serves_a_hundred_tenants_and_a_busy_one_starves_none(make_relay, database, kafka):
     topic = unique("tenants")
