@@ -36,6 +36,7 @@ enum {
     SEQ,
     SIZE,
     PARTITION,
+    PROBE,
     XMIN,
     EVENT_ID,
     AGGREGATE_TYPE,
@@ -47,19 +48,23 @@ enum {
     ARRAY_COUNT,
 };
 
+/* A probe that finds no hold to renew was overtaken by a skip. The events behind it leave memory all the
+ * same, so the hold is put back, but due at once: the next probe lifts it. */
 static const char place_sql[] =
     "INSERT INTO outboxd.holds AS old (aggregate, table_id, queued, seq, size, partition, row_xmin, event_id,"
     "  aggregate_type, aggregate_id, topic, cause, message, hint, retry_at)"
-    " SELECT DISTINCT ON (1) outboxd.aggregate_key(raw_type, raw_aggregate, raw_id), $16::int, queued = 1, seq,"
-    "  size, partition, row_xmin, event_id, aggregate_type, aggregate_id, topic, cause, message, hint, " RETRY_SQL
-    " FROM unnest($1::bytea[], $2::bytea[], $3::bytea[], $4::int8[], $5::int8[], $6::int8[], $7::int8[], $8::xid[],"
-    "  $9::text[], $10::text[], $11::text[], $12::text[], $13::text[], $14::text[], $15::text[])"
-    "  new (raw_type, raw_aggregate, raw_id, queued, seq, size, partition, row_xmin, event_id, aggregate_type,"
-    "   aggregate_id, topic, cause, message, hint)"
+    " SELECT DISTINCT ON (1) outboxd.aggregate_key(raw_type, raw_aggregate, raw_id), $17::int, queued = 1, seq,"
+    "  size, partition, row_xmin, event_id, aggregate_type, aggregate_id, topic, cause, message, hint,"
+    "  CASE probe WHEN 1 THEN now() ELSE " RETRY_SQL " END"
+    " FROM unnest($1::bytea[], $2::bytea[], $3::bytea[], $4::int8[], $5::int8[], $6::int8[], $7::int8[], $8::int8[],"
+    "  $9::xid[], $10::text[], $11::text[], $12::text[], $13::text[], $14::text[], $15::text[], $16::text[])"
+    "  new (raw_type, raw_aggregate, raw_id, queued, seq, size, partition, probe, row_xmin, event_id,"
+    "   aggregate_type, aggregate_id, topic, cause, message, hint)"
     " ON CONFLICT (table_id, aggregate) DO UPDATE"
     " SET (queued, seq, size, partition, row_xmin, event_id, topic, cause, message, hint, retry_at) ="
     "  (excluded.queued, excluded.seq, excluded.size, excluded.partition, excluded.row_xmin, excluded.event_id,"
-    "   excluded.topic, excluded.cause, excluded.message, excluded.hint, excluded.retry_at)";
+    "   excluded.topic, excluded.cause, excluded.message, excluded.hint,"
+    "   (SELECT " RETRY_SQL " FROM (SELECT excluded.cause) latest))";
 
 static const char count_sql[] =
     "SELECT (SELECT count(*) FROM outboxd.holds WHERE table_id = $1), event_id, topic, message, hint"
@@ -134,6 +139,7 @@ static void add_hold(const struct holds *holds, struct pg_array *arrays, const s
     pg_array_add_int8(&arrays[SEQ], event_seq(event));
     pg_array_add_int8(&arrays[SIZE], (int64_t)event->parcel.size);
     pg_array_add_int8(&arrays[PARTITION], partition);
+    pg_array_add_int8(&arrays[PROBE], event->is_probe);
     pg_array_add_xid(&arrays[XMIN], event->xmin);
     add_shown(holds, &arrays[EVENT_ID], event->id, false);
     add_shown(holds, &arrays[AGGREGATE_TYPE], event->aggregate_type, false);

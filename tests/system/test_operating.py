@@ -196,6 +196,30 @@ def test_a_held_aggregate_goes_on_after_a_skip(relay, database, kafka, oracle, a
     assert database.sql("SELECT event_id FROM outboxd.skipped") == [(event,)]
 
 
+def test_a_try_that_fails_after_a_skip_does_not_hold_the_aggregate_anew(relay, database, oracle, source):
+    relay.database["routes"] = [{"event_type": "Counted", "topic": oracle.topic}]
+    relay.launch()
+    event = database.value("""INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)
+                              VALUES (%s, 'a', 'Unrouted', '{}') RETURNING id""", [oracle.aggregate_type])
+    oracle.write(["a"], each=2)
+    wait_for(lambda: database.sql("TABLE outboxd.holds"), "a hold")
+    database.sql("""CREATE TABLE put_back (due boolean);
+        CREATE FUNCTION await_skip() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            WHILE NOT EXISTS (TABLE outboxd.skipped) LOOP PERFORM pg_sleep(0.01); END LOOP;
+            INSERT INTO public.put_back VALUES (NEW.retry_at <= now());
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER await_skip BEFORE INSERT ON outboxd.holds
+            FOR EACH ROW EXECUTE FUNCTION await_skip()""")
+    relay.ctl("retry")
+    wait_for(lambda: database.sql("""SELECT pid FROM pg_stat_activity
+                                     WHERE datname = current_database() AND wait_event = 'PgSleep'"""),
+             "the try to fail")
+    relay.ctl("skip", event)
+    oracle.check()
+    assert database.sql("SELECT due FROM put_back") == [(True,)]
+
+
 def test_watch_goes_on_through_an_outage(relay, postgres_proxy):
     lines = relay.init().spawn_ctl("status", "--watch", stderr=subprocess.STDOUT).stdout
     assert next(lines).endswith(": down\n")
