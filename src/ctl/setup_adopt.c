@@ -33,11 +33,24 @@ static bool is_undecided(struct setup *setup, const struct registration *record,
     return unnumbered != NULL;
 }
 
+/* Under "keep" the flow begins at the slot. Rows may have come since a run that ended without making one. */
+static bool lacks_slot(struct setup *setup, const struct registration *record, bool *lacks,
+                       struct error *error) {
+    AUTO(PQclear)
+    PGresult *streams = pg_query(setup->conn, error, "SELECT FROM outboxd.streams WHERE table_id = $1",
+                                 PG_NUMBER(record->id));
+
+    *lacks = PQntuples(streams) == 0;
+    return streams != NULL;
+}
+
 bool setup_check_existing(struct setup *setup, const struct registration *record, struct error *error) {
     const struct table *table = setup->table;
+    bool leaves_keep = record->keeps && !keeps(setup);
     bool undecided = false;
 
-    if (!is_undecided(setup, record, &undecided, error))
+    if (!is_undecided(setup, record, &undecided, error) ||
+        (!undecided && keeps(setup) && !lacks_slot(setup, record, &undecided, error)))
         return false;
     if (!undecided && setup->existing != EXISTING_UNSAID && !setup->predecessor)
         output_note("%s: table %s is adopted already, so --existing changes nothing", setup->database->name,
@@ -52,11 +65,11 @@ bool setup_check_existing(struct setup *setup, const struct registration *record
     if (!pending)
         return error_prefix(error, "could not count the pending rows");
     int64_t count = pg_integer(pending, 0, 0);
-    if (count == 0 && (!record->keeps || setup->existing != EXISTING_UNSAID))
+    if (count == 0 && (!leaves_keep || setup->existing != EXISTING_UNSAID))
         return true;
     error_set(error, ERROR_NEEDS_INIT, "table %s has %" PRId64 " pending %s%s", table->qualified, count,
               count == 1 ? "row" : "rows",
-              record->keeps ? ", and \"keep\" left no mark on those that it published" : "");
+              leaves_keep ? ", and \"keep\" left no mark on those that it published" : "");
     if (keeps(setup))
         return error_hint(
             error,

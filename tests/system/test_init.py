@@ -159,3 +159,14 @@ def test_a_table_that_cannot_work_is_refused_untouched(relay, database, change, 
     relay.database["conninfo"] = database.conninfo(user=unique("relay"))
     assert words in relay.ctl("init", "--admin", "user=postgres", status=1).stderr
     assert is_untouched(database)
+
+
+def test_under_keep_rows_that_came_since_a_run_that_made_no_slot_are_not_left_unasked(relay, database):
+    relay.database["conninfo"] = database.conninfo(user=unique("relay"))
+    relay.init("--admin", "user=postgres")
+    relay.database.update(source="wal", after_publish="keep")
+    assert "could not create publication" in relay.ctl("init", status=1).stderr
+    database.sql(INSERT, ["1"])
+    assert "has 1 pending row\n" in relay.ctl("init", "--admin", "user=postgres", status=1).stderr
+    relay.init("--admin", "user=postgres", "--existing=skip")
+    relay.init()
