@@ -16,7 +16,9 @@ bool health_fault_lasts(const char *kind, int64_t age_ms) {
 }
 
 static void judge_fault(const struct fault_view *fault, struct text *reasons) {
-    if (!health_fault_lasts(error_kind_name(fault->error.kind), fault->age_ms))
+    /* Holds are named with their database's figures. */
+    if (fault->error.kind == ERROR_EVENT_HELD ||
+        !health_fault_lasts(error_kind_name(fault->error.kind), fault->age_ms))
         return;
     if (fault->database)
         text_format(reasons, "%s: ", fault->database);

@@ -41,7 +41,7 @@ static void add_figures(struct text *line, const struct overview *overview) {
     if (counted > 0)
         text_format(line, ", %" PRId64 "%s pending", pending, counted < overview->database_count ? "+" : "");
     if (oldest_ms >= NOTABLE_AGE_MS) {
-        text_add(line, ", the oldest for ");
+        text_add(line, counted > 0 ? ", the oldest for " : ", an event pending for ");
         add_age(line, oldest_ms);
     }
     if (held > 0)

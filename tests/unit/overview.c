@@ -56,6 +56,13 @@ START_TEST(the_line_of_one_database_says_only_what_is_known_and_notable) {
 }
 END_TEST
 
+START_TEST(the_line_says_what_is_old_where_the_backlog_cannot_be_counted) {
+    *add_database("shop", FLOW_RELAYING) =
+        (struct flow_status){.state = FLOW_RELAYING, .pending = -1, .oldest_pending_ms = 11000};
+    ck_assert_str_eq(worded_by(status_line_add), "0 events/s, an event pending for 11 s");
+}
+END_TEST
+
 START_TEST(the_line_of_a_hundred_databases_is_short_and_one_outage_hides_no_other_fault) {
     add_database("good", FLOW_RELAYING)->events_per_second = 1200;
     for (int i = 1; i < MANY; i++) {
@@ -73,13 +80,14 @@ START_TEST(health_forgives_a_brief_fault_and_a_short_wait_but_no_hold) {
     struct flow_status *flow = add_database("shop", FLOW_PAUSED);
 
     flow->oldest_pending_ms = 60000;
-    add_fault("shop", ERROR_TABLE, 9999, "a private name");
+    add_fault("shop", ERROR_SLOT, 9999, "a private name");
     ck_assert(is_healthy());
     flow->oldest_pending_ms++;
     flow->held_aggregates = 1;
     faults[0].age_ms++;
+    add_fault("shop", ERROR_EVENT_HELD, 20000, "the same hold");
     ck_assert(!is_healthy());
-    ck_assert_str_eq(text_string(&text), "shop: table fault for 10 s; run: outboxctl status\n"
+    ck_assert_str_eq(text_string(&text), "shop: slot fault for 10 s; run: outboxctl status\n"
                                          "shop: 1 aggregate held; run: outboxctl held\n"
                                          "shop: an event has been pending for 60 s; run: outboxctl resume\n");
 }
@@ -100,6 +108,7 @@ START_TEST(labels_are_escaped_series_are_unique_and_the_unknown_is_absent) {
 END_TEST
 
 UNIT_MAIN(the_line_of_one_database_says_only_what_is_known_and_notable,
+          the_line_says_what_is_old_where_the_backlog_cannot_be_counted,
           the_line_of_a_hundred_databases_is_short_and_one_outage_hides_no_other_fault,
           health_forgives_a_brief_fault_and_a_short_wait_but_no_hold,
           labels_are_escaped_series_are_unique_and_the_unknown_is_absent)
