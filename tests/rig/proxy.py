@@ -45,6 +45,7 @@ class Proxy(process.Resource):
         self.port = self.reserve_port()
         self.accepted = 0
         self._replies = replies
+        self._misdirected: bytes | None = None
         self._lock = threading.Lock()
         self._links: set[_Link] = set()
         self._listener: socket.socket | None = None
@@ -92,6 +93,17 @@ class Proxy(process.Resource):
         """Holds each reply back for this long."""
         self._delay = seconds
 
+    def misdirect(self, topic: str) -> None:
+        """The next Produce request for the topic names one that does not exist, and fails for that."""
+        self._misdirected = topic.encode()
+
+    def _requests(self, client: socket.socket) -> Iterator[bytes]:
+        for chunk in _as_received(client):
+            if (topic := self._misdirected) and chunk[4:6] == b"\0\0" and topic in chunk:
+                self._misdirected = None
+                chunk = chunk.replace(topic, topic.upper(), 1)
+            yield chunk
+
     def restore(self) -> None:
         self._silent = False
         self._delay = 0.0
@@ -117,7 +129,7 @@ class Proxy(process.Resource):
                 chunks = self._delayed(self._replies(link.server))
                 replies = threading.Thread(target=self._pump, args=[link, chunks, link.client], daemon=True)
                 replies.start()
-                self._pump(link, _as_received(link.client), link.server)
+                self._pump(link, self._requests(link.client), link.server)
                 replies.join()
             with self._lock:
                 self._links.remove(link)

@@ -3,25 +3,39 @@
 import pytest
 from confluent_kafka import KafkaError
 
+from rig.mock import MockKafka
 from rig.oracle import Oracle
 from rig.wait import stays, wait_for
 
+# Keys of a topic with two partitions.
+ONE_PARTITION = "abceijklmpwxyzABCFIJ"
+OTHER_PARTITION = "d"
 
-@pytest.mark.mock
+
 @pytest.mark.parametrize("aggregates, each", [(20, 1), (1, 20), (10, 5)])
-def test_a_failed_first_batch_is_not_lost_or_passed_when_the_second_lands(relay, database, kafka, own,
-                                                                          aggregates, each):
+def test_a_failed_first_batch_is_not_lost_or_passed_when_the_second_lands(relay, database, kafka, kafka_proxy,
+                                                                          own, aggregates, each):
     """A broker takes any first sequence number from a producer that it does not know. Given the chance,
     the second batch lands, and librdkafka then reports the first as delivered too."""
-    oracle = own(Oracle(database, kafka, partitions=1))
+    oracle = own(Oracle(database, kafka, partitions=2))
     relay.config["workers"] = 1
     relay.config["kafka"]["properties"] = ["batch.size=500"]  # room for one event
-    relay.init()
-    oracle.write(aggregates, each)
-    kafka.push_replies((KafkaError.NOT_ENOUGH_REPLICAS, 200))
-    relay.start()
+    relay.launch()
+    # Events that have had to wait for their topic go one at a time anyway, so make it known first.
+    oracle.write([OTHER_PARTITION])
+    database.wait_until_settled()
+    connections = kafka_proxy.accepted
+    kafka_proxy.delay(0.2)
+    if isinstance(kafka, MockKafka):
+        kafka.push_errors(KafkaError.NOT_ENOUGH_REPLICAS)
+    else:
+        kafka_proxy.brokers[0].misdirect(oracle.topic)
+    oracle.write(ONE_PARTITION[:aggregates], each)
     database.wait_until_settled()
     oracle.check(timeout=0)
+    assert all((record.partition == 0) == (record.key.decode() in ONE_PARTITION)
+               for record in kafka.read(oracle.topic))
+    assert aggregates == 1 or kafka_proxy.accepted > connections, "the producer that failed is replaced"
 
 
 @pytest.mark.mock
