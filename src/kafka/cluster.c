@@ -19,6 +19,7 @@ enum {
     CREATING_SURVEY_MS = 50,
     FIRST_ANSWER_MS = 4000,
     PROMPT_ANSWER_MS = 2000,
+    SLOWEST_ANSWER_MS = 30 * 1000,
     SECRET_MS = 60 * 1000,
     REFUSED_SECRET_MS = 3000,
     /* Brokers call a topic unknown while they create it, and for longer while they restart. */
@@ -53,6 +54,7 @@ struct cluster {
     int64_t secret_due_ms;
     int64_t secret_fetched_ms;
     int64_t forgot_ms;
+    int64_t survey_took_ms;
     unsigned failures;
 
     atomic_bool attempted;
@@ -196,6 +198,7 @@ static void learn(struct cluster *cluster, const struct rd_kafka_metadata *answe
 
 static void note_answer(struct cluster *cluster, int64_t asked_ms) {
     cluster->failures = 0;
+    cluster->survey_took_ms = clock_ms() - asked_ms;
     if (!cluster->attempted)
         log_write(LOG_INFO, NULL, "connected to Kafka at %s", cluster->settings->brokers);
     if (!cluster->connected_ms)
@@ -216,14 +219,22 @@ static void note_failure(struct cluster *cluster, const struct error *error) {
     fault_raise(cluster->connection_fault, error, NULL);
 }
 
+/* What has twice seemed silent may only be slow. */
+static int patience_ms(const struct cluster *cluster) {
+    int64_t usual_ms = cluster->connected_ms ? PROMPT_ANSWER_MS : FIRST_ANSWER_MS;
+
+    if (cluster->failures >= 2)
+        return SLOWEST_ANSWER_MS;
+    return (int)LESSER(usual_ms + 3 * cluster->survey_took_ms, SLOWEST_ANSWER_MS);
+}
+
 static void survey(struct cluster *cluster) {
     const struct rd_kafka_metadata *answer = NULL;
     int64_t asked_ms = clock_ms();
     struct error error;
 
     if (ready_scout(cluster, &error))
-        answer =
-            scout_survey(cluster->scout, cluster->connected_ms ? PROMPT_ANSWER_MS : FIRST_ANSWER_MS, &error);
+        answer = scout_survey(cluster->scout, patience_ms(cluster), &error);
     if (answer) {
         learn(cluster, answer);
         note_answer(cluster, asked_ms);

@@ -2,6 +2,7 @@
 
 enum {
     STALL_MS = 4000,
+    LONGEST_STALL_MS = 60 * 1000,
     SLOW_LINK_BYTES_PER_MS = 200,
     /* A broker forgets a producer whose records have expired, so the proof that it knows one is not
      * trusted for long. */
@@ -56,8 +57,13 @@ static struct partition *find_partition(struct destination *destination, int32_t
     return destination->partitions[id];
 }
 
+/* A new producer makes several requests before its first event. */
+static int64_t stall_ms(const struct partition *partition) {
+    return LESSER(STALL_MS + 4 * partition->slow_ms, LONGEST_STALL_MS);
+}
+
 static bool is_stalled(const struct partition *partition, int64_t now_ms) {
-    return partition->waiting_ms && now_ms - partition->waiting_ms >= STALL_MS;
+    return partition->waiting_ms && now_ms - partition->waiting_ms >= stall_ms(partition);
 }
 
 static bool fits(const struct destination *destination, const struct parcel *parcel, int gear) {
@@ -171,6 +177,7 @@ bool destination_judge(struct wave *wave, int gear, uint64_t producer, int64_t n
     if (succeeded) {
         partition->known_producer = producer;
         partition->known_ms = wave->heard_ms;
+        partition->slow_ms = LESSER(partition->slow_ms, wave->heard_ms - wave->sent_ms);
         destination->forbidden = false;
         wave->verdict = VERDICT_GO_ON;
         return true;
@@ -192,9 +199,13 @@ void destination_note_progress(const struct wave *wave) {
 }
 
 bool destination_gave_up(const struct wave *wave, int64_t now_ms) {
-    int64_t patience_ms = STALL_MS + (int64_t)(wave->first->size / SLOW_LINK_BYTES_PER_MS);
+    int64_t patience_ms = stall_ms(wave->partition) + (int64_t)(wave->first->size / SLOW_LINK_BYTES_PER_MS);
 
     return now_ms - GREATER(wave->partition->waiting_ms, wave->sent_ms) >= patience_ms;
+}
+
+void destination_note_slowness(struct destination *destination, int32_t partition_id, int64_t took_ms) {
+    find_partition(destination, partition_id)->slow_ms = took_ms;
 }
 
 const struct partition *destination_find_stalled(struct destination *destination, int64_t now_ms) {
@@ -203,7 +214,7 @@ const struct partition *destination_find_stalled(struct destination *destination
     for (size_t i = 0; i < destination->partition_count; i++) {
         struct partition *partition = destination->partitions[i];
         if (partition->waves_out == 0 && now_ms - partition->wanted_ms > UNWANTED_MS)
-            partition->waiting_ms = 0;
+            partition->waiting_ms = partition->slow_ms = 0;
         if (!stalled && is_stalled(partition, now_ms))
             stalled = partition;
     }

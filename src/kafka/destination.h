@@ -19,6 +19,7 @@ struct partition {
     size_t waves_out;
     int64_t wanted_ms;       /* when a wave last came for it */
     int64_t waiting_ms;      /* since when events have waited for it without progress, or 0 */
+    int64_t slow_ms;         /* how long it takes to confirm, if it was once given up too soon; else 0 */
     uint64_t known_producer; /* the broker has confirmed this producer's events, */
     int64_t known_ms;        /* at this time */
 };
@@ -59,6 +60,9 @@ bool destination_judge(struct wave *wave, int gear, uint64_t producer, int64_t n
 /* For waves in flight: take note of every one's progress, then ask whether one is not worth waiting for. */
 void destination_note_progress(const struct wave *wave);
 bool destination_gave_up(const struct wave *wave, int64_t now_ms);
+
+/* An event that was given up has been confirmed after all, this long after it was sent. */
+void destination_note_slowness(struct destination *destination, int32_t partition_id, int64_t took_ms);
 
 /* A partition that events have been waiting for too long, or NULL. */
 const struct partition *destination_find_stalled(struct destination *destination, int64_t now_ms);

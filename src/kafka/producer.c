@@ -304,6 +304,18 @@ void producer_collect(struct producer *producer, int64_t now_ms, struct waves *e
         take_event(producer, event, now_ms, ended);
 }
 
+bool producer_overhear(struct producer *producer,
+                       void (*tell)(void *context, const char *topic, int32_t partition_id, int64_t took_ms),
+                       void *context) {
+    for (rd_kafka_event_t *event = NULL; (event = rd_kafka_queue_poll(producer->events, 0));
+         rd_kafka_event_destroy(event))
+        for (const rd_kafka_message_t *report = NULL; (report = rd_kafka_event_message_next(event));)
+            if (report->err == RD_KAFKA_RESP_ERR_NO_ERROR)
+                tell(context, rd_kafka_topic_name(report->rkt), report->partition,
+                     rd_kafka_message_latency(report) / 1000);
+    return rd_kafka_outq_len(producer->client) > 0;
+}
+
 void producer_retire(struct producer *producer, int64_t now_ms) {
     producer->deadline_ms = LESSER(producer->deadline_ms, now_ms + LAST_REPORTS_MS);
 }

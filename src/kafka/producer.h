@@ -32,6 +32,11 @@ void producer_collect(struct producer *producer, int64_t now_ms, struct waves *e
 /* The same for all the others. Nothing may be collected after this. */
 void producer_end_waves(struct producer *producer, struct waves *ended);
 
+/* Tells of each event that is confirmed after that. Returns false once no more can be. */
+bool producer_overhear(struct producer *producer,
+                       void (*tell)(void *context, const char *topic, int32_t partition_id, int64_t took_ms),
+                       void *context);
+
 /* Makes it spent. */
 void producer_retire(struct producer *producer, int64_t now_ms);
 bool producer_is_spent(const struct producer *producer);

@@ -1,7 +1,10 @@
 /* The worker sends what its mailbox brings, collects the producers' reports, and hands the waves back.
  *
  * It never repairs a producer. One that fails, or that waits too long for a partition, is retired; the
- * readers offer the unconfirmed events again, and a new producer starts from those. */
+ * readers offer the unconfirmed events again, and a new producer starts from those.
+ *
+ * A broker that is only slow would be given up for ever. So one retired producer, whose events went alone, is
+ * left to go on: if they are confirmed after all, their partitions get more time. */
 #include "kafka/worker.h"
 
 #include "base/clock.h"
@@ -17,6 +20,7 @@ enum {
     FACTS_MS = 1000,
     UNUSED_MS = 5 * 60 * 1000,
     RETRY_SET_UP_MS = 1000,
+    LINGER_MS = 40 * 1000,
 };
 
 /* A producer in its gear. */
@@ -37,6 +41,8 @@ struct worker {
     /* This thread only. */
     LIST_HEAD(, engine) engines;
     uint64_t engines_made;
+    struct producer *lingerer; /* or NULL */
+    int64_t linger_until_ms;
     int64_t set_up_due_ms;
     uint64_t access_version;
     struct index destinations;
@@ -149,6 +155,16 @@ static void send_waves(struct worker *worker, struct waves *waves) {
     }
 }
 
+static void dismiss(struct worker *worker, struct engine *engine) {
+    LIST_REMOVE(engine, link);
+    if (engine->gear == GEAR_ALONE && !worker->lingerer && cluster_connected(worker->cluster)) {
+        worker->lingerer = TAKE(engine->producer);
+        worker->linger_until_ms = worker->now_ms + LINGER_MS;
+    }
+    producer_free(engine->producer);
+    free(engine);
+}
+
 static void collect(struct worker *worker, struct engine *engine, bool closing) {
     struct waves ended = TAILQ_HEAD_INITIALIZER(ended);
 
@@ -161,11 +177,8 @@ static void collect(struct worker *worker, struct engine *engine, bool closing) 
         producer_end_waves(engine->producer, &ended);
     }
     judge_all(worker, engine, &ended);
-    if (done) {
-        LIST_REMOVE(engine, link);
-        producer_free(engine->producer);
-        free(engine);
-    }
+    if (done)
+        dismiss(worker, engine);
 }
 
 static void collect_all(struct worker *worker, bool closing) {
@@ -206,6 +219,16 @@ static bool review_engines(struct worker *worker) {
         busy |= !TAILQ_EMPTY(waves);
     }
     return busy;
+}
+
+static void note_slowness(void *context, const char *topic, int32_t partition_id, int64_t took_ms) {
+    destination_note_slowness(find_destination(context, topic), partition_id, took_ms);
+}
+
+static void review_lingerer(struct worker *worker) {
+    if (worker->lingerer && (!producer_overhear(worker->lingerer, note_slowness, worker) ||
+                             worker->now_ms >= worker->linger_until_ms))
+        producer_free(TAKE(worker->lingerer));
 }
 
 static void report_stall(struct worker *worker, const struct partition *partition) {
@@ -253,6 +276,7 @@ static void renew_secret(struct worker *worker) {
 
 /* Returns true while some producer is busy. */
 static bool review(struct worker *worker) {
+    review_lingerer(worker);
     bool busy = review_engines(worker);
 
     index_prune(&worker->destinations, review_destination, worker);
@@ -288,6 +312,7 @@ static void worker_run(void *context) {
     } while (!thread_stopping());
 
     collect_all(worker, true);
+    producer_free(TAKE(worker->lingerer));
     mailbox_take(worker->mailbox, &worker->answered);
     hand_back(worker);
 }

@@ -121,3 +121,20 @@ def test_after_the_manuals_steps_for_adding_partitions_each_key_has_one_new_plac
     places = {(record.key, record.partition) for record in kafka.read(oracle.topic)
               if (record.partition, record.offset) not in before}
     assert (len(places), {partition for _, partition in places}) == (100, set(range(5)))
+
+
+@pytest.mark.mock
+@pytest.mark.parametrize("slow", ["every request", "confirmations"])
+def test_a_broker_that_takes_longer_than_a_silent_one_is_given_still_gets_the_events(relay, database, kafka,
+                                                                                     kafka_proxy, own, slow):
+    oracle = own(Oracle(database, kafka, partitions=1))
+    relay.config["workers"] = 1
+    relay.init()
+    oracle.write(5, each=4)
+    if slow == "every request":
+        kafka_proxy.delay(5)
+    else:
+        kafka.push_replies(*[(0, 5000)] * 500)
+    relay.start()
+    wait_for(lambda: database.pending() == 0, "the events to be settled", timeout=180)
+    oracle.check(timeout=0)
