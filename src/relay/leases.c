@@ -56,7 +56,8 @@ static const char look_sql[] =
 static const char claim_sql[] =
     "WITH claimed AS (UPDATE outboxd.leases SET instance = $2 WHERE table_id = $1 AND shard = ANY (ARRAY("
     "  SELECT shard FROM outboxd.leases l WHERE table_id = $1"
-    "   AND NOT EXISTS (SELECT FROM outboxd.instances WHERE table_id = $1 AND id = l.instance)"
+    "   AND NOT EXISTS (SELECT FROM outboxd.instances WHERE table_id = $1 AND id = l.instance"
+    "    AND expires_at >= now())"
     "  ORDER BY shard LIMIT $3 FOR UPDATE SKIP LOCKED)) RETURNING shard)"
     " SELECT bit_or(1::int8 << shard) FROM claimed";
 
@@ -131,9 +132,11 @@ static bool is_gone(const struct leases *leases, const PGresult *look, int row) 
            (pid == getpid() || (kill(pid, 0) != 0 && errno == ESRCH));
 }
 
+/* A row that somebody has locked stays, and its leases are free once it has expired. */
 static bool evict(struct leases *leases, const char *id, struct error *error) {
     return pg_execute(leases->outbox->conn, error,
-                      "DELETE FROM outboxd.instances WHERE table_id = $1 AND id = $2",
+                      "DELETE FROM outboxd.instances WHERE table_id = $1 AND id = (SELECT id"
+                      " FROM outboxd.instances WHERE table_id = $1 AND id = $2 FOR UPDATE SKIP LOCKED)",
                       PG_NUMBER(leases->outbox->table->id), id);
 }
 

@@ -4,6 +4,7 @@ import pytest
 
 from rig.config import config_for
 from rig.pgbouncer import PgBouncer
+from rig.postgres import execute
 from rig.proxy import Proxy
 from rig.relay import preloading
 from rig.scrape import Pages
@@ -96,3 +97,18 @@ def test_a_lone_instance_does_not_wait_for_its_own_leases_after_a_crash(relay, d
     oracle.write(200)
     relay.start()
     assert oracle.check().duplicates == 0
+
+
+def test_a_dead_instances_row_that_is_locked_does_not_stop_its_heir(relay, database, oracle):
+    relay.launch()
+    wait_for_fair_shares(database, 1)
+    relay.kill()
+    with database.transaction() as locker:
+        execute(locker, "SELECT FROM outboxd.instances FOR UPDATE")
+        relay.start()
+        oracle.write(200)
+        oracle.check()
+        execute(locker, "LOCK outboxd.instances")
+        relay.wait_for_log("error:.*outboxd.instances.*lock")
+    oracle.write(200)
+    oracle.check()
