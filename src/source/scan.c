@@ -184,6 +184,37 @@ static void take(struct scan *scan, struct harvest *harvest, int64_t decided) {
     }
 }
 
+static PGresult *fetch(struct scan *scan, const struct page_request *request, struct error *error) {
+    AUTO(pg_parameters_free) struct pg_parameters parameters = {0};
+    struct pg_statement statement = store_statement(scan->store, request, &parameters);
+
+    return pg_run(scan->outbox->conn, &statement, error);
+}
+
+static bool exceeds_server_limit(const struct error *error) {
+    return strcmp(error->sqlstate, "54000") == 0;
+}
+
+/* A few kilobytes of jsonb can print as more than the server's limit, which fails the whole page. Reading
+ * its rows one by one finds which. Returns false if none is to blame. */
+static bool condemn_unprintable(struct scan *scan, const struct page_request *request, struct error *error) {
+    AUTO(PQclear)
+    PGresult *page =
+        fetch(scan, &(struct page_request){request->ranges, request->most_rows, 0, request->shards}, error);
+
+    for (int at = 0; at < PQntuples(page); at++) {
+        struct page_row row = store_row(page, at);
+        struct ranges alone = {&(struct range){row.seq, row.seq}, 1};
+        struct page_request one = {&alone, 1, request->most_bytes, request->shards};
+        if (!row.wanted || pg_discard(fetch(scan, &one, error)))
+            continue;
+        if (exceeds_server_limit(error))
+            store_condemn(scan->store, &row);
+        return exceeds_server_limit(error);
+    }
+    return false;
+}
+
 int scan_read(struct scan *scan, uint64_t shards, struct error *error) {
     struct open_outbox *outbox = scan->outbox;
     AUTO(pg_parameters_free) struct pg_parameters parameters = {0};
@@ -204,7 +235,7 @@ int scan_read(struct scan *scan, uint64_t shards, struct error *error) {
     statements[count++] = guard_statement(outbox->guard, GUARD_QUICK);
     pg_send(outbox->conn, statements, count);
     if (!pg_await(outbox->conn, results, error))
-        return -1;
+        return exceeds_server_limit(error) && condemn_unprintable(scan, &request, error) ? 0 : -1;
     AUTO(PQclear) PGresult *page = results[0];
     AUTO(PQclear) PGresult *look = count == COUNT_OF(statements) ? results[1] : NULL;
     AUTO(PQclear) PGresult *sighting = results[count - 1];

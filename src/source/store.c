@@ -17,6 +17,8 @@ enum {
     EXPANSION = 16,
     /* To tell its exact size, the server prints a value that is stored in up to this many bytes. */
     MEASURED_BYTES = 64 * 1024 * 1024,
+    /* The server cannot print more. */
+    UNPRINTABLE_BYTES = 1024 * 1024 * 1024,
 };
 
 enum field {
@@ -35,6 +37,7 @@ struct store {
     size_t column_count;
     struct slice *row;
     char *page_sql;
+    struct text condemned; /* terms to add to the guess */
 };
 
 /* What differs between the outbox and the queue. */
@@ -151,6 +154,7 @@ static char *build_page_sql(const struct store *store) {
     struct text sql = {0};
 
     word(store, &wording);
+    text_add(&wording.guess, text_string(&store->condemned));
     for (size_t i = 0; i < store->column_count + (store->origin == ORIGIN_QUEUE); i++) {
         AUTO(free) char *value = value_sql(store, i);
         bool is_name = i < store->column_count && names_event(shape, store->columns[i]);
@@ -225,7 +229,18 @@ void store_free(struct store *store) {
     free(store->columns);
     free(store->row);
     free(store->page_sql);
+    text_free(&store->condemned);
     free(store);
+}
+
+void store_condemn(struct store *store, const struct page_row *row) {
+    AUTO(wording_free) struct wording wording = {0};
+
+    word(store, &wording);
+    text_format(&store->condemned, " + (%s = %" PRId64 " AND xmin = '%" PRIu32 "')::int * %" PRId64,
+                text_string(&wording.order), row->seq, row->xmin, (int64_t)EXPANSION * UNPRINTABLE_BYTES);
+    free(store->page_sql);
+    store->page_sql = build_page_sql(store);
 }
 
 enum origin store_origin(const struct store *store) {

@@ -36,6 +36,9 @@ struct page_row store_row(const PGresult *page, int row);
 /* Of a row that is loaded, or that is past the limit for any event. */
 struct event *store_event(struct store *store, const PGresult *page, int row);
 
+/* From now on this version of the row comes as too large for any event, without being printed. */
+void store_condemn(struct store *store, const struct page_row *row);
+
 /* SQL that gives a row if there is one from the number $1 on. The caller frees. */
 char *store_peek_sql(const struct store *store);
 

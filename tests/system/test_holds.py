@@ -120,6 +120,22 @@ def test_a_huge_row_is_held_without_being_loaded(relay, database, oracle):
     assert is_sanitized() or relay.rss_mb(peak=True) < 32
 
 
+def test_a_small_row_that_the_server_cannot_print_holds_only_its_aggregate(relay, database, oracle):
+    relay.init()
+    oracle.write(["huge", "other"], each=3)
+    huge = "aggregate_id = 'huge' AND payload->'n' = '2'"
+    # Each of these is stored in a few bytes, and printed with all its digits: over a gigabyte in all.
+    database.sql(f"""UPDATE outbox SET payload = payload || jsonb_build_object(
+                         'numbers', array_fill(1e131071, ARRAY[8300])) WHERE {huge}""")
+    relay.start()
+    wait_for_holds(database, {"huge": "too large"})
+    oracle.write(["other"])
+    wait_for(lambda: database.pending() == 2, "all but the held events to be settled")
+    database.sql(f"UPDATE outbox SET payload = payload - 'numbers' WHERE {huge}")
+    relay.ctl("retry")
+    oracle.check()
+
+
 def test_thousands_of_holds_stop_no_other_aggregate_and_end_in_order(relay, database, kafka, oracle, own,
                                                                      source):
     other = own(Oracle(database, kafka))
