@@ -90,6 +90,8 @@ static void hint_for_sqlstate(struct error *error) {
     for (size_t i = 0; i < COUNT_OF(hints); i++)
         if (strcmp(error->sqlstate, hints[i][0]) == 0)
             error_hint(error, "%s", hints[i][1]);
+    if (strcmp(error->sqlstate, "42501") == 0 && strstr(error->message, "pg_lock"))
+        error_hint(error, "Grant the relay's role SELECT on pg_locks, and EXECUTE on pg_lock_status().");
     if (strstr(error->message, "row-level security"))
         error_hint(error, "Policies could hide events. Give the relay's role BYPASSRLS, or disable "
                           "row-level security on the table.");

@@ -115,6 +115,8 @@ static void raise_fault(struct settler *settler, const struct event *event, cons
 
     if (failure) {
         error = *failure;
+        if (!error.hint[0])
+            error_hint(&error, "Check the table's constraints and triggers, and mark in the config.");
     } else {
         error_set(&error, ERROR_DATABASE_QUERY, "its row is locked, or stays pending");
         error_hint(&error,

@@ -11,6 +11,7 @@
 
 enum {
     SILENCE_MS = 10 * 1000,
+    FIRST_STATEMENTS_MS = 3000,
     SHORTEST_REST_MS = 50,
     LONGEST_REST_MS = 2000,
     RATE_MS = 1000,
@@ -74,6 +75,13 @@ static void rest(struct reader *reader, int64_t rest_ms) {
     } while (!thread_stopping() && thread_poll(&bell, 1, deadline_usec));
 }
 
+/* A server that lets us in and falls silent at once is probably at work that it cannot interrupt, such as
+ * printing a huge value. */
+static bool fell_silent_at_once(const struct post *post, const struct error *error, int64_t lasted_ms) {
+    return post->status.connected && error->kind == ERROR_DATABASE_CONNECTION &&
+           lasted_ms >= post->silence_ms && lasted_ms < post->silence_ms + FIRST_STATEMENTS_MS;
+}
+
 static void run(void *context) {
     struct reader *reader = context;
     struct post *post = &reader->post;
@@ -85,6 +93,8 @@ static void run(void *context) {
         struct error error;
 
         if (!serve(reader, &error)) {
+            if (fell_silent_at_once(post, &error, clock_ms() - began_ms))
+                post_be_more_patient(post);
             post_fail(post, &error);
             post->status.connected &= error.kind != ERROR_DATABASE_CONNECTION;
         }

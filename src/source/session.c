@@ -36,6 +36,13 @@ void post_fail(struct post *post, const struct error *error) {
     post->status.state = FLOW_FAILING;
 }
 
+bool post_be_more_patient(struct post *post) {
+    if (post->silence_ms >= LONGEST_SILENCE_MS)
+        return false;
+    post->silence_ms *= 2;
+    return true;
+}
+
 static void recover(struct post *post) {
     if (post->failing)
         fault_clear(post->fault, "the database is served again");
@@ -110,12 +117,9 @@ static bool endure(struct session *session, const struct error *error) {
 
     if (pg_is_broken(session->outbox.conn))
         return false;
-    /* A statement that needs longer than it is given would otherwise be tried in vain for ever. */
     if (strcmp(error->sqlstate, "57014") == 0 && strstr(error->message, "timeout") &&
-        post->silence_ms < LONGEST_SILENCE_MS) {
-        post->silence_ms *= 2;
+        post_be_more_patient(post))
         return false;
-    }
     post_fail(post, error);
     return true;
 }
@@ -127,7 +131,18 @@ static bool tick(struct session *session, struct error *error) {
     bool ticked = leases_tick(session->leases, &presence, error);
 
     session->tick_due_ms = clock_ms() + TICK_MS;
+    if (!ticked && error->kind == ERROR_DATABASE_QUERY)
+        error_prefix(error, "could not renew the leases in outboxd.instances");
     return ticked;
+}
+
+/* A missing object or right is better explained by opening the table anew. But that repeats the events that
+ * are not settled, so it is done once. */
+static bool is_worth_reopening(struct post *post, const struct error *error) {
+    if (strncmp(error->sqlstate, "42", 2) != 0 || strcmp(error->message, post->reopened_for.message) == 0)
+        return false;
+    post->reopened_for = *error;
+    return true;
 }
 
 static bool steer_shift(struct session *session, struct error *error) {
@@ -144,7 +159,7 @@ static bool steer_shift(struct session *session, struct error *error) {
             return false;
         if (!session->outbox.guard->changed && !endure(session, error))
             return false;
-        session->outbox.guard->changed |= strncmp(error->sqlstate, "42", 2) == 0;
+        session->outbox.guard->changed |= is_worth_reopening(session->post, error);
         session->shift_due_ms = clock_ms() + SHIFT_RETRY_MS;
     } else if (shift_source(session->shift)->proven && !shift_source(session->shift)->broken) {
         recover(session->post);

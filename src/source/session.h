@@ -17,10 +17,15 @@ struct post {
     bool failing;       /* `fault` is raised */
     int64_t silence_ms; /* for the next connection */
     struct flow_status status;
+    struct error reopened_for;
 };
 
 /* Raises the post's fault. */
 void post_fail(struct post *post, const struct error *error);
+
+/* Gives the next connection's statements more time, if there is more to give. A statement that needs longer
+ * than it gets would otherwise be tried in vain for ever. */
+bool post_be_more_patient(struct post *post);
 
 struct session;
 

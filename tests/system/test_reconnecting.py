@@ -81,3 +81,19 @@ def test_a_read_only_server_is_named_and_left_for_the_writable_one(relay, postgr
         postgres_proxy.target = postgres.port
         database.wait_until_settled()
     assert oracle.check().duplicates == 0
+
+
+def test_a_long_statement_that_cannot_be_interrupted_gets_more_time(relay, database, oracle):
+    relay.init()
+    database.sql("""CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS $$
+                    BEGIN
+                        PERFORM pg_sleep(11);
+                        RETURN NULL;
+                    EXCEPTION WHEN query_canceled THEN
+                        PERFORM pg_sleep(5);
+                        RAISE;
+                    END $$;
+                    CREATE TRIGGER dawdle BEFORE UPDATE ON outbox EXECUTE FUNCTION dawdle()""")
+    oracle.write()
+    relay.start()
+    database.wait_until_settled()
