@@ -170,11 +170,14 @@ static void judge_slot(const struct database_settings *database, const struct su
     }
 }
 
-static const char *advice_on_overdue(const struct survey *survey, bool explained) {
+static const char *advice_on_overdue(const struct database_settings *database, const struct survey *survey,
+                                     bool explained) {
     if (explained)
         return "";
-    return survey->events_per_second > 0
-               ? "The relay is working off a backlog, or the event's transaction was a long one."
+    if (survey->events_per_second > 0)
+        return "The relay is working off a backlog, or the event's transaction was a long one.";
+    return database->source == SOURCE_WAL
+               ? "No instance reports a fault. A row that an UPDATE made pending is not streamed, and needs source = \"poll\". Otherwise look at: journalctl -u outboxd"
                : "No instance reports a fault. Look at: journalctl -u outboxd";
 }
 
@@ -201,7 +204,8 @@ static void judge(const struct database_settings *database, const struct survey 
     if (is_overdue(survey)) {
         error_set(&words, ERROR_NONE, "an event has been pending for %s",
                   DURATION_TEXT(survey->backlog.oldest_ms));
-        error_hint(&words, "%s", advice_on_overdue(survey, json_object_array_length(verdict->concerns) > 0));
+        error_hint(&words, "%s",
+                   advice_on_overdue(database, survey, json_object_array_length(verdict->concerns) > 0));
         add_concern(verdict, true, "overdue", &words);
     }
 }

@@ -300,6 +300,11 @@ struct settings *settings_load(const char *path, struct error *error) {
         error_set(error, ERROR_CONFIG, "%s: could not read the config: %s", path, textfile_strerror(code));
         if (code == EFBIG)
             error_hint(error, "The limit is %d MiB.", LARGEST_FILE >> 20);
+        else if (code == EACCES)
+            error_hint(error,
+                       "Run this with sudo. For the service, give the file the group outboxd and mode 640.");
+        else if (code == ENOENT)
+            error_hint(error, "Create it as in outboxd.conf(5), or name another file with -c.");
         return NULL;
     }
 

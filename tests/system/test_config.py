@@ -4,14 +4,15 @@ tests/unit/settings.c has the many ways a file can be wrong; here one of each so
 """
 
 import re
+import shutil
 
 import pytest
 
 from rig.config import config_for, render
 from rig.oracle import Oracle
 from rig.postgres import Postgres
-from rig.process import ROOT
-from rig.relay import run_program
+from rig.process import ROOT, run
+from rig.relay import BUILD, run_program
 
 KAFKA = 'kafka = { brokers = "127.0.0.1:1"; };\n'
 SHOP = 'databases = ( { name = "shop"; conninfo = "host=127.0.0.1 port=1 dbname=shop"; } );\n'
@@ -45,7 +46,7 @@ def test_a_bad_file_gets_its_name_line_and_cause(tmp_path):
         for said in refusals(path):
             assert re.search(f"{re.escape(str(path))}:3: .*{cause}", said, re.DOTALL), said
     for said in refusals(tmp_path / "absent"):
-        assert "absent" in said and "No such file" in said
+        assert "absent" in said and "No such file" in said and "with -c" in said
 
 
 def test_the_sample_says_what_to_edit_and_is_valid_once_that_is_done(tmp_path):
@@ -88,3 +89,12 @@ def test_files_work_however_they_were_saved(own, make_relay, kafka, tmp_path):
     oracle.write(3)
     oracle.check()
     assert secret.strip() not in relay.log
+
+
+def test_a_file_that_the_user_may_not_read_points_to_sudo(relay):
+    relay.write_config()
+    relay.config_file.chmod(0)
+    relay.folder.chmod(0o755)
+    program = shutil.copy(BUILD / "outboxctl", relay.folder)
+    with pytest.raises(RuntimeError, match="(?s)status 78.*Permission denied.*sudo"):
+        run([program, "-c", relay.config_file, "status"], unprivileged=True)

@@ -68,6 +68,14 @@ def test_status_tells_idle_from_stuck(relay, database):
     assert verdict(1) == ("down", {"no_instance", "event_held"})
 
 
+def test_status_names_the_rows_that_the_stream_cannot_see(relay, database, source):
+    relay.init()
+    report_as_an_instance(database, "relaying")
+    database.sql(FILL, [1, 1, 1])
+    database.sql("UPDATE outbox SET created_at = now() - interval '90s'")
+    assert ('needs source = "poll"' in relay.ctl("status", status=1).stdout) == (source == "wal")
+
+
 def test_status_estimates_a_large_backlog_whatever_its_gaps(relay, database):
     relay.init()
     database.sql(FILL, [-2**62, -2**62, 1])
