@@ -264,7 +264,7 @@ static bool load_setting(struct loader *loader, const struct setting *setting, c
         return error_hint(loader->error, "Edit the file and set it, for example: %s = %s;", setting->name,
                           setting->example);
     }
-    if (!node && !setting->fallback && !setting->members)
+    if (!node && !setting->fallback && setting->type != SETTING_GROUP && setting->type != SETTING_GROUPS)
         return true;
 
     switch (setting->type) {
