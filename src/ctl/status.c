@@ -149,12 +149,12 @@ static void judge_faults(const struct survey *survey, struct verdict *verdict) {
     }
 }
 
-/* A running daemon says more exactly what is wrong with its slot. */
+/* A running daemon says more exactly what is wrong with its slot, but does not look while paused. */
 static void judge_slot(const struct database_settings *database, const struct survey *survey,
                        struct verdict *verdict) {
     struct error words;
 
-    if (!survey->slot || PQntuples(survey->instances) > 0)
+    if (!survey->slot || (PQntuples(survey->instances) > 0 && !survey->paused))
         return;
     bool streams = database->source == SOURCE_WAL;
     if (survey->slot_facts.state == SLOT_USABLE) {

@@ -1,6 +1,7 @@
 """outboxctl status, held, retry, skip, pause and resume."""
 
 import json
+import pty
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -8,6 +9,7 @@ from itertools import islice
 import pytest
 
 from rig.process import unique
+from rig.slots import drop_slot
 from rig.wait import stays, wait_for
 
 FILL = """INSERT INTO outbox (seq, aggregate_type, aggregate_id, event_type, payload) OVERRIDING SYSTEM VALUE
@@ -76,6 +78,14 @@ def test_status_names_the_rows_that_the_stream_cannot_see(relay, database, sourc
     assert ('needs source = "poll"' in relay.ctl("status", status=1).stdout) == (source == "wal")
 
 
+def test_status_sees_a_slot_that_is_lost_during_a_pause(relay, database):
+    relay.database.update(source="wal", after_publish="keep")
+    relay.launch().ctl("pause")
+    assert "pins WAL" in relay.ctl("status").stdout
+    drop_slot(database)
+    assert concerns(relay.report("status", status=1)) == {"slot"}
+
+
 def test_status_estimates_a_large_backlog_whatever_its_gaps(relay, database):
     relay.init()
     database.sql(FILL, [-2**62, -2**62, 1])
@@ -138,6 +148,18 @@ def test_skip_moves_one_event_with_the_relays_own_rights(relay, database, after_
     assert database.sql("""SELECT (SELECT count(*) FROM outbox), (SELECT count(*) FROM outboxd.queue),
                                   (SELECT count(*) FROM outboxd.holds), rewinds FROM outboxd.tables""") == [
         (3 if after_publish == "mark" else 2, int(queued), 0, 1)]
+
+
+def test_progress_is_shown_only_on_a_terminal(relay, database):
+    relay.init()
+    database.sql(FILL, [1, 3, 1])
+    database.sql(HOLD, ["t", 1, 3])
+    assert "\x1b" not in relay.ctl("retry").stderr
+    screen, terminal = pty.openpty()
+    with open(screen, "rb", buffering=0) as shown:
+        with open(terminal, "wb") as stderr:
+            assert relay.spawn_ctl("retry", stderr=stderr).wait() == 0
+        assert shown.read(1000).startswith(b"\rasking for tries: 3")
 
 
 def test_skip_spares_an_event_that_took_the_held_ones_number(relay, database):
