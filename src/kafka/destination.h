@@ -41,7 +41,7 @@ struct destination {
 };
 
 struct destination *destination_new(const char *name, size_t batch_bytes);
-void destination_free(void *destination);
+void destination_free(void *object);
 
 /* 0 for GEAR_ALONE. */
 size_t gear_batch_bytes(size_t batch_bytes, int gear);

@@ -5,6 +5,10 @@
 #include <pthread.h>
 #include <unistd.h>
 
+enum {
+    HIGHEST_LIMIT_BYTES = 1000 * 1000 * 1000 /* that librdkafka takes for message.max.bytes */
+};
+
 struct mailbox {
     int bell;
     pthread_mutex_t lock;
@@ -13,7 +17,10 @@ struct mailbox {
 
 void refusal_explain_size(size_t size, size_t limit, struct error *error) {
     error_set(error, ERROR_EVENT_HELD, "its %zu bytes are past the relay's limit of %zu", size, limit);
-    error_hint(error, "Raise message.max.bytes in kafka.properties, and the topic's max.message.bytes.");
+    if (size > HIGHEST_LIMIT_BYTES)
+        error_hint(error, "No limit can be that high: shrink or delete its row.");
+    else
+        error_hint(error, "Raise message.max.bytes in kafka.properties, and the topic's max.message.bytes.");
 }
 
 void refusal_explain(const struct refusal *refusal, const struct parcel *parcel, struct error *error) {

@@ -128,7 +128,9 @@ def test_a_small_row_that_the_server_cannot_print_holds_only_its_aggregate(relay
     database.sql(f"""UPDATE outbox SET payload = payload || jsonb_build_object(
                          'numbers', array_fill(1e131071, ARRAY[8300])) WHERE {huge}""")
     relay.start()
-    wait_for_holds(database, {"huge": "too large"})
+    # A busy server needs a long time to find that out, and may be given up for silent meanwhile.
+    relay.wait_for_log("shrink or delete its row", timeout=360)
+    assert held(database) == {"huge": "too large"}
     oracle.write(["other"])
     wait_for(lambda: database.pending() == 2, "all but the held events to be settled")
     database.sql(f"UPDATE outbox SET payload = payload - 'numbers' WHERE {huge}")
