@@ -8,6 +8,7 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 #define UNUSED __attribute__((unused))
 

@@ -1,8 +1,27 @@
 #include "base/text.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
+
+enum {
+    RECYCLED_BYTES = 64 * 1024
+};
+
+struct slice slice_trimmed(const char *start, const char *end) {
+    while (start < end && isspace((unsigned char)*start))
+        start++;
+    while (start < end && isspace((unsigned char)end[-1]))
+        end--;
+    return (struct slice){start, (size_t)(end - start)};
+}
+
+uint64_t slice_hash(uint64_t hash, struct slice value) {
+    for (size_t i = 0; i < value.size; i++)
+        hash = (hash ^ (unsigned char)value.data[i]) * UINT64_C(0x100000001b3);
+    return hash;
+}
 
 void text_free(struct text *text) {
     free(text->data);
@@ -26,6 +45,12 @@ void text_truncate(struct text *text, size_t size) {
         text->size = size;
         text->data[size] = '\0';
     }
+}
+
+void text_recycle(struct text *text) {
+    if (text->capacity > RECYCLED_BYTES)
+        text_free(text);
+    text_truncate(text, 0);
 }
 
 void text_add_bytes(struct text *text, const void *bytes, size_t size) {

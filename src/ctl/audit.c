@@ -12,8 +12,6 @@
 /* Between a record's timestamp and its row's: the wait for the mark, and two hosts' clocks. */
 #define TOLERANCE_USEC (INT64_C(60) * 1000000)
 
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
-
 /* An event and its copies, or a record that is no event's. */
 struct trace {
     uint64_t id;
@@ -66,15 +64,9 @@ struct audit {
     struct summary summary;
 };
 
-/* FNV-1a. */
 static uint64_t hash_of(const struct readback_topic *topic, struct slice value) {
-    const struct slice parts[] = {{topic->name, strlen(topic->name) + 1}, value};
-    uint64_t hash = UINT64_C(14695981039346656037);
-
-    for (size_t part = 0; part < COUNT_OF(parts); part++)
-        for (size_t i = 0; i < parts[part].size; i++)
-            hash = (hash ^ (unsigned char)parts[part].data[i]) * UINT64_C(1099511628211);
-    return hash;
+    return slice_hash(slice_hash(SLICE_HASH_START, (struct slice){topic->name, strlen(topic->name) + 1}),
+                      value);
 }
 
 static int compare_ids(const void *left, const void *right) {

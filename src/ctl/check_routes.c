@@ -1,6 +1,7 @@
 /* The oldest pending events are routed just as the relay would, but without their payloads. */
 #include "ctl/check.h"
 #include "pg/columns.h"
+#include "pg/rows.h"
 #include "record/router.h"
 #include "settings/template.h"
 
@@ -47,18 +48,12 @@ static PGresult *read_sample(struct pg_conn *conn, const struct table *table, co
     AUTO(text_free) struct text large = {0};
 
     for (size_t i = 0; i < shape->column_count; i++) {
-        const char *name = shape->columns[i].quoted;
         if (i == shape->roles[ROLE_PAYLOAD] || !router_reads(router, i)) {
             text_add(&values, "NULL::bytea, ");
             continue;
         }
-        AUTO(free)
-        char *bytes = shape->columns[i].kind == COLUMN_BYTEA
-                          ? must_format("%s::bytea", name)
-                          : must_format("convert_to(format('%%s', %s), 'SQL_ASCII')", name);
-        text_format(&values,
-                    "CASE WHEN num_nulls(%s) = 0 AND length(%s) <= " LARGEST_SAMPLED_VALUE " THEN %s END, ",
-                    name, bytes, bytes);
+        AUTO(free) char *bytes = rows_bytes_sql(table, i);
+        text_format(&values, "CASE WHEN length(%1$s) <= " LARGEST_SAMPLED_VALUE " THEN %1$s END, ", bytes);
         text_format(&large, " OR length(%s) > " LARGEST_SAMPLED_VALUE, bytes);
     }
     AUTO(free)

@@ -1,16 +1,12 @@
 #include "ctl/conninfo.h"
 
 #include "base/text.h"
-
-#include <libpq-fe.h>
-
-DEFINE_AUTO(PQconninfoOption *, PQconninfoFree)
+#include "settings/conninfo.h"
 
 static const char *value_of(const PQconninfoOption *options, const char *keyword) {
-    for (; options && options->keyword; options++)
-        if (strcmp(options->keyword, keyword) == 0)
-            return options->val && *options->val ? options->val : NULL;
-    return NULL;
+    const char *value = conninfo_option(options, keyword);
+
+    return *value ? value : NULL;
 }
 
 char *conninfo_value(const char *conninfo, const char *keyword) {

@@ -138,7 +138,7 @@ static int compare_ranks(const void *left, const void *right) {
     const struct audit_event *a = left;
     const struct audit_event *b = right;
 
-    return (a->rank > b->rank) - (a->rank < b->rank);
+    return COMPARE(a->rank, b->rank);
 }
 
 static void show_kind(struct findings *findings, size_t kind, json_object *report) {

@@ -112,13 +112,10 @@ static char *published_sql(const struct history *history) {
 
 static char *time_sql(const struct table *table) {
     const struct column *published_at = table_column(table, ROLE_PUBLISHED_AT);
-    AUTO(free) char *zone = pg_quote_literal(table->time_zone);
 
     if (!published_at || !table->marks_time || !table->published_sql)
         return table->created_sql ? must_strdup(table->created_sql) : NULL;
-    return published_at->kind == COLUMN_TIMESTAMP
-               ? must_format("(%s AT TIME ZONE %s)", published_at->quoted, zone)
-               : must_strdup(published_at->quoted);
+    return rows_instant_sql(table, published_at);
 }
 
 bool history_open(struct history *history, const struct ctl *ctl, const struct database_settings *database,

@@ -83,10 +83,7 @@ static void note_interruption(int number) {
 }
 
 static int compare_aggregates(const void *key, const void *item) {
-    int64_t a = *(const int64_t *)key;
-    int64_t b = ((const struct frontier *)item)->aggregate;
-
-    return (a > b) - (a < b);
+    return COMPARE(*(const int64_t *)key, ((const struct frontier *)item)->aggregate);
 }
 
 static struct frontier *find_frontier(const struct frontiers *frontiers, int64_t aggregate) {

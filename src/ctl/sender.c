@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/fault.h"
 #include "base/thread.h"
-#include "kafka/worker.h"
+#include "kafka/crew.h"
 #include "relay/lanes.h"
 
 enum {
@@ -11,15 +11,11 @@ enum {
     CHUNK_BYTES = BUDGET_BYTES / 8,
     PATIENCE_MS = 30 * 1000,
     LOOK_AGAIN_MS = 5,
-    LEAVE_MS = 500,
 };
 
 struct sender {
     struct sender_listener listener;
-    struct cluster *cluster;
-    struct worker **workers;
-    struct mailbox **mailboxes;
-    size_t worker_count;
+    struct crew crew;
     struct lanes *lanes;
     size_t weight; /* of the events in the lanes */
     size_t unoffered_weight;
@@ -41,19 +37,9 @@ struct sender *sender_start(const struct settings *settings, struct sender_liste
                             struct error *error) {
     AUTO(sender_free) struct sender *sender = must_malloc(sizeof *sender);
 
-    *sender = (struct sender){
-        .listener = listener,
-        .cluster = cluster_start(&settings->kafka),
-        .workers = must_calloc(settings->workers, sizeof(struct worker *)),
-        .mailboxes = must_calloc(settings->workers, sizeof(struct mailbox *)),
-        .worker_count = settings->workers,
-    };
-    for (size_t i = 0; i < sender->worker_count; i++) {
-        sender->workers[i] = worker_start(&settings->kafka, sender->cluster, i);
-        sender->mailboxes[i] = worker_mailbox(sender->workers[i]);
-    }
-    sender->lanes = lanes_new(sender->mailboxes, sender->worker_count);
-    for (int64_t deadline_ms = clock_ms() + PATIENCE_MS; !cluster_connected(sender->cluster);) {
+    *sender = (struct sender){.listener = listener, .crew = crew_start(settings)};
+    sender->lanes = lanes_new(sender->crew.mailboxes, sender->crew.worker_count);
+    for (int64_t deadline_ms = clock_ms() + PATIENCE_MS; !cluster_connected(sender->crew.cluster);) {
         struct error trouble = {0};
         faults_visit(copy_fault, &trouble);
         if (trouble.kind != ERROR_NONE || clock_ms() > deadline_ms) {
@@ -68,13 +54,8 @@ struct sender *sender_start(const struct settings *settings, struct sender_liste
 void sender_free(struct sender *sender) {
     if (!sender)
         return;
-    for (size_t i = 0; i < sender->worker_count; i++)
-        worker_free(sender->workers[i]);
+    crew_free(&sender->crew);
     lanes_free(sender->lanes);
-    cluster_free(sender->cluster);
-    clients_await(clock_ms() + LEAVE_MS);
-    free(sender->workers);
-    free(sender->mailboxes);
     free(sender);
 }
 

@@ -207,7 +207,7 @@ static bool record_table(struct setup *setup, const struct registration *record,
     const struct table *table = setup->table;
     AUTO(free) char *schema = pg_quote_literal(table->schema_name);
     AUTO(free) char *name = pg_quote_literal(table->table_name);
-    AUTO(free) char *which = must_format("schema_name = %s AND table_name = %s", schema, name);
+    AUTO(free) char *which = registry_row_sql(table);
     const char *keep = keeps(setup) ? "true" : "false";
     AUTO(text_free) struct text sql = {0};
 

@@ -44,10 +44,7 @@ static void index_free_at(struct index *index) {
 /* The name is the same from run to run, and differs for another definition or a table swapped in. */
 static struct index index_of(const struct purpose *purpose, const struct relation *relation) {
     size_t stem = utf8_valid_size((struct slice){relation->name, strnlen(relation->name, NAME_STEM_BYTES)});
-    uint32_t hash = relation->oid;
-
-    for (const char *at = purpose->definition; *at; at++)
-        hash = (hash ^ (unsigned char)*at) * 16777619U;
+    uint32_t hash = (uint32_t)slice_hash(relation->oid, slice_of(purpose->definition));
     AUTO(free) char *name = must_format("%.*s_%s_%08" PRIx32, (int)stem, relation->name, purpose->tag, hash);
     AUTO(free) char *schema = pg_quote_identifier(relation->schema_name);
     AUTO(free) char *table_name = pg_quote_identifier(relation->name);

@@ -102,13 +102,6 @@ static bool publish_table(struct setup *setup, const struct stream_plan *plan, s
     return setup_apply(setup, error, text_string(&sql), "create publication %s", name);
 }
 
-static char *which_table(const struct table *table) {
-    AUTO(free) char *schema = pg_quote_literal(table->schema_name);
-    AUTO(free) char *name = pg_quote_literal(table->table_name);
-
-    return must_format("schema_name = %s AND table_name = %s", schema, name);
-}
-
 /* Polling has seen all that such a slot holds, and "keep" could not tell that from new events. */
 static bool is_stale(const struct setup *setup, const struct slot_standing *standing) {
     return standing->polled && !standing->message_prefix && setup->database->after_publish == AFTER_KEEP;
@@ -125,7 +118,7 @@ static bool script_slot(struct setup *setup, const struct stream_plan *plan, str
     const struct database_settings *database = setup->database;
     AUTO(free) char *slot = pg_quote_literal(plan->names.slot);
     AUTO(free) char *publication = pg_quote_literal(plan->names.publication);
-    AUTO(free) char *which = which_table(setup->table);
+    AUTO(free) char *which = registry_row_sql(setup->table);
     AUTO(free)
     char *sql = must_format("INSERT INTO outboxd.streams (table_id, slot, publication)\n"
                             "  SELECT id, %s, %s FROM outboxd.tables WHERE %s",
@@ -166,7 +159,7 @@ static bool provide_slot(struct setup *setup, const struct stream_plan *plan, st
 static bool record_prefix(struct setup *setup, const struct stream_plan *plan, struct error *error) {
     const char *prefix = setup->database->message_prefix;
     AUTO(free) char *literal = prefix ? pg_quote_literal(prefix) : must_strdup("NULL");
-    AUTO(free) char *which = which_table(setup->table);
+    AUTO(free) char *which = registry_row_sql(setup->table);
     AUTO(text_free) struct text sql = {0};
 
     if (slice_equal(slice_of(prefix), slice_of(plan->standing.message_prefix)))

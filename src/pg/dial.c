@@ -83,27 +83,6 @@ char *pg_one_line(const char *message) {
     return text_take(&line);
 }
 
-/* libpq quotes what it cannot parse, and a password with a stray @ or / in a URI ends up in the host,
- * the port or the database's name, which its errors quote too. */
-static bool check_conninfo(const char *conninfo, struct error *error) {
-    PQconninfoOption *options = PQconninfoParse(conninfo, NULL);
-    bool is_uri = strstr(conninfo, "://") && strcspn(conninfo, "=") > strcspn(conninfo, ":");
-    bool sound = options || !(is_uri || strchr(conninfo, '='));
-
-    for (const PQconninfoOption *option = options; is_uri && option && option->keyword; option++) {
-        bool quoted = !strcmp(option->keyword, "host") || !strcmp(option->keyword, "port") ||
-                      !strcmp(option->keyword, "dbname");
-        if (quoted && option->val && option->val[0] && strchr(option->val + 1, '@'))
-            sound = false;
-    }
-    PQconninfoFree(options);
-    if (sound)
-        return true;
-    error_set(error, ERROR_CONFIG, "the conninfo is malformed (it is not shown, as it may hold a password)");
-    return error_hint(error,
-                      "Put values with spaces in single quotes; in a URI, percent-encode the password.");
-}
-
 static void explain(PGconn *conn, struct error *error) {
     AUTO(free) char *cause = pg_one_line(PQerrorMessage(conn));
 
@@ -135,8 +114,6 @@ static void explain(PGconn *conn, struct error *error) {
 PGconn *pg_dial(const struct pg_target *target, struct error *error) {
     bool has_password = target->password && secret_is_set(target->password);
 
-    if (!check_conninfo(target->conninfo, error))
-        return NULL;
     char *password = has_password ? secret_fetch(target->password, error) : NULL;
     if (has_password && !password)
         return NULL;

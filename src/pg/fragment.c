@@ -65,14 +65,6 @@ static int depth_step(char byte) {
     return (byte == '(' || byte == '[') - (byte == ')' || byte == ']');
 }
 
-static struct slice trimmed(const char *start, const char *end) {
-    while (start < end && isspace((unsigned char)*start))
-        start++;
-    while (start < end && isspace((unsigned char)end[-1]))
-        end--;
-    return (struct slice){start, (size_t)(end - start)};
-}
-
 /* Returns what is wrong, or NULL. */
 static const char *copy_tokens(const char *sql, struct text *clean) {
     bool ended = false;
@@ -99,7 +91,7 @@ static const char *copy_tokens(const char *sql, struct text *clean) {
 char *fragment_clean(const char *sql, struct error *error) {
     AUTO(text_free) struct text clean = {0};
     const char *problem = copy_tokens(sql, &clean);
-    struct slice kept = trimmed(text_string(&clean), text_string(&clean) + clean.size);
+    struct slice kept = slice_trimmed(text_string(&clean), text_string(&clean) + clean.size);
 
     if (problem || kept.size == 0) {
         error_set(error, ERROR_TABLE, "%s", problem ? problem : "it is empty");
@@ -117,7 +109,7 @@ bool fragment_next_item(struct slice *list, struct slice *item) {
     for (int depth = 0; at && at < end && (depth > 0 || *at != ','); at = end_of_token(at))
         depth += depth_step(*at);
     bool last = !at || at >= end;
-    *item = trimmed(list->data, last ? end : at);
+    *item = slice_trimmed(list->data, last ? end : at);
     *list = last ? (struct slice){0} : (struct slice){at + 1, (size_t)(end - at - 1)};
     return true;
 }
@@ -148,9 +140,9 @@ char *fragment_assignment(struct slice item, struct slice *value) {
 
     if (!end)
         return NULL;
-    struct slice rest = trimmed(end, item.data + item.size);
+    struct slice rest = slice_trimmed(end, item.data + item.size);
     if (rest.size < 2 || *rest.data != '=')
         return NULL;
-    *value = trimmed(rest.data + 1, rest.data + rest.size);
+    *value = slice_trimmed(rest.data + 1, rest.data + rest.size);
     return name_of(item.data, end);
 }

@@ -3,6 +3,7 @@
 
 #include "base/index.h"
 #include "base/text.h"
+#include "settings/conninfo.h"
 
 #include <pthread.h>
 
@@ -20,18 +21,11 @@ void hosts_free(struct hosts *hosts) {
     free(hosts->port);
 }
 
-static const char *value_of(const PQconninfoOption *options, const char *keyword) {
-    for (const PQconninfoOption *option = options; option && option->keyword; option++)
-        if (strcmp(option->keyword, keyword) == 0 && option->val)
-            return option->val;
-    return "";
-}
-
 static char *name_of(const char *conninfo) {
     PQconninfoOption *options = PQconninfoParse(conninfo, NULL);
-    char *name =
-        must_format("%s %s %s %s %s", value_of(options, "host"), value_of(options, "hostaddr"),
-                    value_of(options, "port"), value_of(options, "service"), value_of(options, "dbname"));
+    char *name = must_format("%s %s %s %s %s", conninfo_option(options, "host"),
+                             conninfo_option(options, "hostaddr"), conninfo_option(options, "port"),
+                             conninfo_option(options, "service"), conninfo_option(options, "dbname"));
 
     PQconninfoFree(options);
     return name;
@@ -86,9 +80,10 @@ static void store(const char *conninfo, struct hosts hosts) {
 
 void hosts_remember(const char *conninfo, PGconn *conn) {
     PQconninfoOption *options = must(PQconninfo(conn));
-    struct hosts hosts = {must_strdup(value_of(options, "host")), must_strdup(value_of(options, "hostaddr")),
-                          must_strdup(value_of(options, "port"))};
-    const char *list = value_of(options, hosts.host[0] ? "host" : "hostaddr");
+    struct hosts hosts = {must_strdup(conninfo_option(options, "host")),
+                          must_strdup(conninfo_option(options, "hostaddr")),
+                          must_strdup(conninfo_option(options, "port"))};
+    const char *list = conninfo_option(options, hosts.host[0] ? "host" : "hostaddr");
     bool rotated = false;
 
     for (; !leads(&hosts, conn) && (list = strchr(list, ',')); list++) {

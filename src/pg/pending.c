@@ -4,6 +4,7 @@
 
 #include "pg/columns.h"
 #include "pg/fragment.h"
+#include "pg/rows.h"
 
 #include <json.h>
 #include <regex.h>
@@ -290,12 +291,9 @@ static bool describe_pending(const struct database_settings *database, struct ta
 bool pending_describe(struct pg_conn *conn, const struct database_settings *database, struct table *table,
                       struct error *error) {
     const struct column *created_at = table_column(table, ROLE_CREATED_AT);
-    AUTO(free) char *zone_literal = pg_quote_literal(table->time_zone);
 
-    if (table->shape.roles[ROLE_CREATED_AT] != NO_COLUMN)
-        table->created_sql = created_at->kind == COLUMN_TIMESTAMP
-                                 ? must_format("(%s AT TIME ZONE %s)", created_at->quoted, zone_literal)
-                                 : must_strdup(created_at->quoted);
+    if (created_at)
+        table->created_sql = rows_instant_sql(table, created_at);
     if (!describe_pending(database, table, error) || !describe_mark(database, table, error))
         return false;
 

@@ -5,6 +5,13 @@
 
 #include "pg/columns.h"
 
+char *registry_row_sql(const struct table *table) {
+    AUTO(free) char *schema = pg_quote_literal(table->schema_name);
+    AUTO(free) char *name = pg_quote_literal(table->table_name);
+
+    return must_format("schema_name = %s AND table_name = %s", schema, name);
+}
+
 char *registry_witness_sql(const struct table *table) {
     return must_format("hashtextextended(ROW(%s, %s, %s)::text COLLATE \"C\", 0)",
                        table_quoted(table, ROLE_ID), table_quoted(table, ROLE_AGGREGATE_ID),

@@ -23,3 +23,6 @@ bool registry_read(struct pg_conn *conn, const struct table *table, struct regis
 
 /* SQL that tells one row from the rows that might later take its number. */
 char *registry_witness_sql(const struct table *table);
+
+/* The condition on outboxd.tables that finds the table's record. */
+char *registry_row_sql(const struct table *table);

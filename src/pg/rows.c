@@ -9,6 +9,14 @@ static char *printed_sql(const struct column *column) {
                        column->quoted);
 }
 
+char *rows_instant_sql(const struct table *table, const struct column *column) {
+    AUTO(free) char *zone = pg_quote_literal(table->time_zone);
+
+    if (column->kind == COLUMN_TIMESTAMP)
+        return must_format("(%s AT TIME ZONE %s)", column->quoted, zone);
+    return must_strdup(column->quoted);
+}
+
 char *rows_bytes_sql(const struct table *table, size_t index) {
     if (index == NO_COLUMN)
         return must_strdup("NULL::bytea");

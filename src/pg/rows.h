@@ -4,6 +4,9 @@
 
 #include "pg/table.h"
 
+/* A timestamp column as a timestamptz. */
+char *rows_instant_sql(const struct table *table, const struct column *column);
+
 /* Of type text or bytea, whichever costs less. */
 char *rows_value_sql(const struct table *table, size_t column);
 

@@ -6,8 +6,7 @@
 #include <limits.h>
 
 enum {
-    DEEPEST = 256,
-    KEPT_BYTES = 64 * 1024,
+    DEEPEST = 256
 };
 
 enum place {
@@ -115,10 +114,8 @@ static void finish(struct members *members) {
 }
 
 void members_start(struct members *members, struct slice json) {
-    if (members->decoded.capacity > KEPT_BYTES)
-        text_free(&members->decoded);
+    text_recycle(&members->decoded);
     /* No string is longer decoded than it is escaped. */
-    text_truncate(&members->decoded, 0);
     text_extend(&members->decoded, json.size);
     text_truncate(&members->decoded, 0);
     members->at = json.data;

@@ -9,10 +9,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum {
-    KEPT_BYTES = 64 * 1024
-};
-
 static const struct field {
     const char *name; /* Debezium's */
     enum role role;
@@ -100,12 +96,10 @@ static void read_members(struct message_parser *parser) {
             }
 }
 
-/* The same each time that the message is read (FNV-1a). */
+/* The same each time that the message is read. */
 static struct slice make_up_id(struct message_parser *parser, struct slice content) {
-    uint64_t hash = 0xcbf29ce484222325;
+    uint64_t hash = slice_hash(SLICE_HASH_START, content);
 
-    for (size_t i = 0; i < content.size; i++)
-        hash = (hash ^ (unsigned char)content.data[i]) * 0x100000001b3;
     (void)snprintf(parser->made_up_id, sizeof parser->made_up_id, "message-%016" PRIx64, hash);
     return slice_of(parser->made_up_id);
 }
@@ -123,9 +117,7 @@ bool message_parse(struct message_parser *parser, struct slice content, const st
                    struct error *error) {
     struct slice *id = &parser->row[parser->shape.roles[ROLE_ID]];
 
-    if (parser->json.capacity > KEPT_BYTES)
-        text_free(&parser->json);
-    text_truncate(&parser->json, 0);
+    text_recycle(&parser->json);
     /* The server checks nothing of a message that is emitted as a bytea. */
     bool is_text = parser->encoding && encoding_to_utf8(parser->encoding, content, &parser->json) &&
                    utf8_valid_size(text_slice(&parser->json)) == parser->json.size;

@@ -5,11 +5,6 @@
 #include "settings/nearest.h"
 #include "settings/template.h"
 
-/* One huge event must not cost its size for ever. */
-enum {
-    KEPT_BYTES = 64 * 1024
-};
-
 struct values {
     const struct shape *shape;
     struct encoding *encoding;
@@ -42,16 +37,10 @@ void values_free(struct values *values) {
     free(values);
 }
 
-static void recycle(struct text *text) {
-    if (text->capacity > KEPT_BYTES)
-        text_free(text);
-    text_truncate(text, 0);
-}
-
 void values_start(struct values *values, const struct slice *row) {
     values->row = row;
     for (size_t i = 0; values->any_converted && i < values->shape->column_count; i++)
-        recycle(&values->converted[i]);
+        text_recycle(&values->converted[i]);
     values->any_converted = false;
 }
 
@@ -174,7 +163,7 @@ bool template_render(struct template *template, struct values *values, struct sl
                      struct error *error) {
     if (template->part_count == 1 && !template->parts[0].as_json)
         return part_render(&template->parts[0], values, text, error);
-    recycle(&template->joined);
+    text_recycle(&template->joined);
     for (size_t i = 0; i < template->part_count; i++) {
         if (!part_render(&template->parts[i], values, text, error))
             return false;

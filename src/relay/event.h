@@ -25,9 +25,8 @@ struct event {
     struct slice aggregate_type;
     struct slice aggregate_id;
     const struct flaw *flaw;
-    const struct slice
-        *kept;     /* of a streamed event, what it would take to queue it: its row, or its message */
-    size_t weight; /* in memory */
+    const struct slice *kept; /* a streamed event's row or message, in case it must be queued */
+    size_t weight;            /* in memory */
 
     /* The source's to fill in. */
     TAILQ_ENTRY(event) live;

@@ -9,8 +9,6 @@
 
 #include <inttypes.h>
 
-#define NUMBERS_SQL(from) "(SELECT string_agg(int4send(outboxd__n::int4), '') FROM " from ")"
-
 enum field {
     SNAPSHOT,
     FOUND,
@@ -66,18 +64,19 @@ static char *by_seq_sql(const struct open_outbox *outbox) {
     char *change = change_sql(outbox, "outboxd__found",
                               "outboxd__unlocked AND ctid = outboxd__tid AND tableoid = outboxd__oid");
 
-    return must_format("WITH outboxd__found AS MATERIALIZED (SELECT outboxd__n, outboxd__row.*"
-                       "  FROM unnest($1::int8[], $2::xid[], $3::bytea[]) WITH ORDINALITY"
-                       "   outboxd__batch (outboxd__seq, outboxd__xmin, outboxd__id, outboxd__n),"
-                       "  LATERAL (SELECT ctid, tableoid, %s FROM %s WHERE %s AND %s = outboxd__seq"
-                       "    AND (xmin = outboxd__xmin OR %s = outboxd__id) OFFSET 0)"
-                       "   outboxd__row (outboxd__tid, outboxd__oid, outboxd__unlocked)),"
-                       " outboxd__done AS (%s RETURNING outboxd__n, %s IS NOT TRUE AS outboxd__settled)"
-                       " SELECT pg_current_snapshot()::text, " NUMBERS_SQL(
-                           "outboxd__found") ","
-                                             " " NUMBERS_SQL("outboxd__done WHERE outboxd__settled"),
-                       unlocked_sql, table->qualified, table->pending_sql, table->order_sql, id, change,
-                       deletes(outbox) ? "false" : table->pending_sql);
+    return must_format(
+        "WITH outboxd__found AS MATERIALIZED (SELECT outboxd__n, outboxd__row.*"
+        "  FROM unnest($1::int8[], $2::xid[], $3::bytea[]) WITH ORDINALITY"
+        "   outboxd__batch (outboxd__seq, outboxd__xmin, outboxd__id, outboxd__n),"
+        "  LATERAL (SELECT ctid, tableoid, %s FROM %s WHERE %s AND %s = outboxd__seq"
+        "    AND (xmin = outboxd__xmin OR %s = outboxd__id) OFFSET 0)"
+        "   outboxd__row (outboxd__tid, outboxd__oid, outboxd__unlocked)),"
+        " outboxd__done AS (%s RETURNING outboxd__n, %s IS NOT TRUE AS outboxd__settled)"
+        " SELECT pg_current_snapshot()::text,"
+        "  (SELECT string_agg(int4send(outboxd__n::int4), '') FROM outboxd__found),"
+        "  (SELECT string_agg(int4send(outboxd__n::int4), '') FROM outboxd__done WHERE outboxd__settled)",
+        unlocked_sql, table->qualified, table->pending_sql, table->order_sql, id, change,
+        deletes(outbox) ? "false" : table->pending_sql);
 }
 
 char *settling_sql(const struct open_outbox *outbox, enum way way) {
@@ -107,7 +106,7 @@ static int compare_places(const void *a, const void *b) {
     const struct place *first = a;
     const struct place *second = b;
 
-    return (first->seq > second->seq) - (first->seq < second->seq);
+    return COMPARE(first->seq, second->seq);
 }
 
 static void add_places(struct pg_parameters *parameters, const struct events *batch) {

@@ -1,6 +1,7 @@
 /* checks.h: what the schema's types and ranges cannot say. All offline; schema.h has the contract. */
 #pragma once
 
+#include "settings/conninfo.h"
 #include "settings/settings.h"
 
 /* checks.c */
@@ -14,11 +15,6 @@ bool check_header(const struct pair *header, struct error *error);
 const char *check_secret(const struct secret *secret, bool given_inline, struct error *error);
 const char *check_route(const void *group, size_t earlier, struct error *error);
 const char *check_database(const void *group, size_t earlier, struct error *error);
-
-/* conninfo.c, which never repeats a conninfo. The last two take valid ones. */
-bool check_conninfo(const char *value, struct error *error);
-bool conninfo_has_password(const char *conninfo);
-bool conninfo_same_target(const char *a, const char *b);
 
 /* properties.c, which never repeats a secret property's value. */
 bool check_property(const struct pair *property, struct error *error);

@@ -1,15 +1,11 @@
 /* libpq quotes a conninfo that it cannot parse, and later any host, port, user or database that fails.
  * So its message is dropped here, and the slips that move a password into such a field are refused. */
-#include "settings/checks.h"
+#include "settings/conninfo.h"
 
 #include "base/text.h"
 
-#include <libpq-fe.h>
-
-DEFINE_AUTO(PQconninfoOption *, PQconninfoFree)
-
-static const char *value_of(const PQconninfoOption *options, const char *keyword) {
-    for (const PQconninfoOption *option = options; option->keyword; option++)
+const char *conninfo_option(const PQconninfoOption *options, const char *keyword) {
+    for (const PQconninfoOption *option = options; option && option->keyword; option++)
         if (option->val && strcmp(option->keyword, keyword) == 0)
             return option->val;
     return "";
@@ -39,7 +35,7 @@ static bool option_swallows_password(const PQconninfoOption *options) {
 
 bool check_conninfo(const char *value, struct error *error) {
     AUTO(PQconninfoFree) PQconninfoOption *options = PQconninfoParse(value, NULL);
-    const char *port = options ? value_of(options, "port") : "";
+    const char *port = options ? conninfo_option(options, "port") : "";
     const char *cause = NULL;
 
     if (!options)
@@ -61,7 +57,7 @@ bool check_conninfo(const char *value, struct error *error) {
 bool conninfo_has_password(const char *conninfo) {
     AUTO(PQconninfoFree) PQconninfoOption *options = must(PQconninfoParse(conninfo, NULL));
 
-    return value_of(options, "password")[0] != '\0';
+    return conninfo_option(options, "password")[0] != '\0';
 }
 
 bool conninfo_same_target(const char *a, const char *b) {
@@ -72,7 +68,7 @@ bool conninfo_same_target(const char *a, const char *b) {
     AUTO(PQconninfoFree) PQconninfoOption *b_options = must(PQconninfoParse(b, NULL));
 
     for (size_t i = 0; i < COUNT_OF(keywords); i++)
-        if (strcmp(value_of(a_options, keywords[i]), value_of(b_options, keywords[i])) != 0)
+        if (strcmp(conninfo_option(a_options, keywords[i]), conninfo_option(b_options, keywords[i])) != 0)
             return false;
     return true;
 }

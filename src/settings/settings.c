@@ -146,11 +146,9 @@ static bool load_strings(struct loader *loader, const struct setting *setting, c
 }
 
 static char *trimmed(const char *start, const char *end) {
-    while (start < end && isspace((unsigned char)start[0]))
-        start++;
-    while (start < end && isspace((unsigned char)end[-1]))
-        end--;
-    return must(strndup(start, (size_t)(end - start)));
+    struct slice kept = slice_trimmed(start, end);
+
+    return must(strndup(kept.data, kept.size));
 }
 
 static bool load_pairs(struct loader *loader, const struct setting *setting, const config_setting_t *node,

@@ -56,10 +56,7 @@ int64_t ranges_lowest(const struct ranges *ranges) {
 }
 
 static int compare(const void *a, const void *b) {
-    int64_t first = *(const int64_t *)a;
-    int64_t second = *(const int64_t *)b;
-
-    return (first > second) - (first < second);
+    return COMPARE(*(const int64_t *)a, *(const int64_t *)b);
 }
 
 void numbers_sort(int64_t *numbers, size_t count) {

@@ -1,7 +1,6 @@
 #include "source/relay.h"
 
-#include "base/clock.h"
-#include "kafka/worker.h"
+#include "kafka/crew.h"
 #include "relay/janitor.h"
 #include "source/reader.h"
 
@@ -10,7 +9,6 @@ enum {
     DATABASE_BUDGET = 6 * 1024 * 1024,
     TOTAL_BUDGET = 24 * 1024 * 1024,
     LEAST_BUDGET = 1024 * 1024,
-    CLIENTS_END_MS = 200,
 };
 
 struct served {
@@ -21,9 +19,7 @@ struct served {
 
 struct relay {
     const struct settings *settings;
-    struct cluster *cluster;
-    struct worker **workers;
-    struct mailbox **mailboxes;
+    struct crew crew;
     struct served *databases;
 };
 
@@ -33,20 +29,14 @@ struct relay *relay_start(const struct settings *settings) {
 
     *relay = (struct relay){
         .settings = settings,
-        .cluster = cluster_start(&settings->kafka),
-        .workers = must_calloc(settings->workers, sizeof(struct worker *)),
-        .mailboxes = must_calloc(settings->workers, sizeof(struct mailbox *)),
+        .crew = crew_start(settings),
         .databases = must_calloc(settings->database_count, sizeof *relay->databases),
     };
-    for (size_t i = 0; i < settings->workers; i++) {
-        relay->workers[i] = worker_start(&settings->kafka, relay->cluster, i);
-        relay->mailboxes[i] = worker_mailbox(relay->workers[i]);
-    }
     for (size_t i = 0; i < settings->database_count; i++) {
         struct served *served = &relay->databases[i];
-        served->flow = flow_new(relay->mailboxes, settings->workers,
+        served->flow = flow_new(relay->crew.mailboxes, settings->workers,
                                 GREATER(LESSER(share, DATABASE_BUDGET), LEAST_BUDGET));
-        served->reader = reader_start(settings, &settings->databases[i], relay->cluster, served->flow);
+        served->reader = reader_start(settings, &settings->databases[i], relay->crew.cluster, served->flow);
         served->janitor = janitor_start(&settings->databases[i]);
     }
     return relay;
@@ -60,7 +50,7 @@ bool relay_attempted(struct relay *relay) {
         if (status.state == FLOW_STARTING)
             return false;
     }
-    return cluster_attempted(relay->cluster);
+    return cluster_attempted(relay->crew.cluster);
 }
 
 void relay_status(struct relay *relay, size_t database, struct flow_status *status) {
@@ -69,7 +59,7 @@ void relay_status(struct relay *relay, size_t database, struct flow_status *stat
 }
 
 bool relay_kafka_connected(struct relay *relay) {
-    return cluster_connected(relay->cluster);
+    return cluster_connected(relay->crew.cluster);
 }
 
 void relay_stop(struct relay *relay, int64_t deadline_ms) {
@@ -92,14 +82,9 @@ void relay_free(struct relay *relay) {
         reader_free(relay->databases[i].reader);
         janitor_free(relay->databases[i].janitor);
     }
-    for (size_t i = 0; i < settings->workers; i++)
-        worker_free(relay->workers[i]);
+    crew_free(&relay->crew);
     for (size_t i = 0; i < settings->database_count; i++)
         flow_free(relay->databases[i].flow);
-    cluster_free(relay->cluster);
-    clients_await(clock_ms() + CLIENTS_END_MS);
-    free(relay->workers);
-    free(relay->mailboxes);
     free(relay->databases);
     free(relay);
 }

@@ -1,8 +1,8 @@
 /* The statement has three layers, so that the size of a page is bounded before anything large is touched:
  *
- *     innermost   walks the index; tells whether a row is wanted, and guesses its size without fetching
- * values middle      prints the values of wanted rows whose guess is small enough outermost   measures what
- * was printed, and leaves out what is too large after all
+ * - the innermost walks the index, tells whether a row is wanted, and guesses its size without fetching it;
+ * - the middle one prints the values of wanted rows whose guess is small enough;
+ * - the outermost measures what was printed, and leaves out what is too large after all.
  *
  * The config's `pending` names columns bare, so every name that we add has a prefix. */
 #include "source/store.h"
