@@ -20,10 +20,10 @@ int64_t holds_counted(const struct holds *holds);
 /* A hold whose event is to be tried again. */
 struct due_hold {
     int64_t key;
-    enum origin origin;
     int64_t seq;
-    uint32_t xmin;
     size_t size;
+    enum origin origin;
+    uint32_t xmin;
     bool asked; /* by the operator */
 };
 

@@ -48,22 +48,23 @@ static bool probe_alike(struct probes *probes, const struct due_hold *due, size_
     AUTO(PQclear) PGresult *page = NULL;
     const struct due_hold *chosen[PROBES_AT_ONCE];
     struct range places[PROBES_AT_ONCE];
-    struct ranges ranges = {places, 0};
+    size_t chosen_count = 0;
 
     for (const struct due_hold *hold = due; hold < due + count; hold++)
         if (hold->origin == origin && is_loaded(probes, hold) == loaded) {
-            chosen[ranges.count] = hold;
-            places[ranges.count++] = (struct range){hold->seq, hold->seq};
+            chosen[chosen_count] = hold;
+            places[chosen_count++] = (struct range){hold->seq, hold->seq};
         }
-    if (ranges.count > 0 && probes->stores[origin]) {
-        struct page_request request = {&ranges, 2 * ranges.count,
+    if (chosen_count > 0 && probes->stores[origin]) {
+        struct ranges ranges = {places, chosen_count};
+        struct page_request request = {&ranges, 2 * chosen_count,
                                        loaded ? probes->outbox->most_event_bytes : 0, 0};
         struct pg_statement statement = store_statement(probes->stores[origin], &request, &parameters);
         page = pg_run(probes->outbox->conn, &statement, error);
         if (!page)
             return false;
     }
-    for (size_t i = 0; i < ranges.count; i++)
+    for (size_t i = 0; i < chosen_count; i++)
         judge(probes, chosen[i], page);
     return true;
 }
