@@ -292,7 +292,7 @@ bool pending_describe(struct pg_conn *conn, const struct database_settings *data
                       struct error *error) {
     const struct column *created_at = table_column(table, ROLE_CREATED_AT);
 
-    if (created_at)
+    if (table->shape.roles[ROLE_CREATED_AT] != NO_COLUMN)
         table->created_sql = rows_instant_sql(table, created_at);
     if (!describe_pending(database, table, error) || !describe_mark(database, table, error))
         return false;
