@@ -129,7 +129,8 @@ static void explain(struct link *link, const struct kafka_settings *settings, st
     else
         error_set(error, ERROR_KAFKA_CONNECTION, "could not connect to Kafka: no answer from %s",
                   settings->brokers);
-    if (link->cause_code == RD_KAFKA_RESP_ERR__SSL)
+    /* With TLS 1.3, a refusal of our certificate may come after the handshake, as a failed read. */
+    if (link->cause_code == RD_KAFKA_RESP_ERR__SSL || strstr(link->cause, "SSL routines"))
         error_hint(error, "Check security.protocol, ssl.ca.location and the client's certificate in "
                           "kafka.properties.");
     else
