@@ -37,6 +37,10 @@ static bool failed(struct error *error) {
         error->kind = ERROR_SLOT;
         error_hint(error, "Run: outboxctl check");
     }
+    if (strcmp(error->sqlstate, "54000") == 0)
+        error_hint(
+            error,
+            "A row prints as more than 1 GB, and no stream can pass it. See \"A lost slot\" in outboxd(7).");
     return error_prefix(error, "could not stream the WAL");
 }
 

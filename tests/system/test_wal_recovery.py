@@ -72,6 +72,19 @@ def test_a_lost_slot_loses_nothing_where_the_table_can_tell(relay, database, ora
     database.wait_until_settled()
 
 
+def test_a_row_that_the_server_cannot_stream_is_named_and_a_new_slot_gets_past_it(relay, database, oracle):
+    relay.launch()
+    database.sql("""INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)
+                    VALUES ('Order', 'huge', 'Placed', to_jsonb(array_fill(1e131071, ARRAY[8300])))""")
+    oracle.write(3)
+    # A busy server needs a long time to print that much.
+    relay.wait_for_log("more than 1 GB", timeout=360)
+    relay.stop()
+    drop_slot(database)
+    relay.start().wait_for_log("aggregate huge is held", timeout=360)
+    oracle.check()
+
+
 @pytest.mark.parametrize("settings, insert", [
     ({"after_publish": "keep"}, INSERT),
     ({"message_prefix": "outboxd"}, INSERT),
