@@ -4,6 +4,7 @@
 #include "source/stream.h"
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "source/anchor.h"
 #include "source/relation.h"
 #include "source/replication.h"
@@ -13,9 +14,8 @@ enum {
     STORE_MS = 1000,
     REVIEW_MS = 2000,
     MOST_MESSAGES_AT_ONCE = 20000,
-    GULP_EVENTS = 8,
-    SHORTEST_GULP_USEC = 500,
-    LONGEST_GULP_USEC = 15 * 1000,
+    SIP_USEC = 500, /* a Unix socket holds only about 250 rows */
+    LONGEST_GULP_USEC = 8 * 1000,
     MOST_OVERLAPS = 4096,
 };
 
@@ -48,7 +48,7 @@ struct stream {
     struct transaction transaction;
     uint64_t read_lsn; /* every transaction before it has been read */
     int64_t highest_row_seq;
-    int64_t due_usec;
+    bool dry; /* the last read took all that had come */
 
     int64_t store_due_ms;
     int64_t review_due_ms;
@@ -190,31 +190,33 @@ static bool take_message(struct stream *stream, const struct pgoutput *message, 
     return true;
 }
 
-/* The server sends row by row, and waking for each would multiply the work of the relay and of Kafka. The
- * further the stream is behind, the less a pause adds to its delay. */
-static int64_t next_gulp_usec(const struct events *events) {
+/* The server sends row by row, and passing each on at once would multiply the work of the relay and of Kafka.
+ * The further the stream is behind, the less a pause adds to its delay. Returns true if it has paused. */
+static bool await_more(const struct events *events, int64_t began_usec) {
     int64_t now_usec = clock_usec();
+    int64_t gulp_usec = LESSER((now_usec - events->last->born_usec) / 8, LONGEST_GULP_USEC);
 
-    if (events->count < GULP_EVENTS)
-        return NEVER;
-    int64_t pause_usec = (now_usec - events->last->born_usec) / 8;
-    return now_usec + LESSER(GREATER(pause_usec, SHORTEST_GULP_USEC), LONGEST_GULP_USEC);
+    return now_usec + SIP_USEC <= began_usec + gulp_usec && thread_poll(NULL, 0, now_usec + SIP_USEC);
 }
 
 bool stream_read(struct stream *stream, bool to_commit, struct events *events, struct error *error) {
+    int64_t began_usec = clock_usec();
+    size_t sipped = 0;
     struct pgoutput message;
 
-    stream->due_usec = 0;
-    for (int i = 0; i < MOST_MESSAGES_AT_ONCE && events->weight < flow_chunk(stream->outbox->flow); i++) {
+    stream->dry = false;
+    for (int i = 0;
+         i < MOST_MESSAGES_AT_ONCE && !stream->dry && events->weight < flow_chunk(stream->outbox->flow);
+         i++) {
         if (to_commit && !stream->transaction.open)
             break;
         enum pg_progress progress = replication_receive(stream->replication, &message, error);
-        if (progress == PG_WAITING) {
-            stream->due_usec = next_gulp_usec(events);
-            break;
-        }
-        if (progress == PG_FAILED || !take_message(stream, &message, events, error))
+        if (progress == PG_FAILED || (progress == PG_DONE && !take_message(stream, &message, events, error)))
             return false;
+        if (progress == PG_WAITING) {
+            stream->dry = events->count == sipped || !await_more(events, began_usec);
+            sipped = events->count;
+        }
     }
     return true;
 }
@@ -223,12 +225,8 @@ bool stream_sift(struct stream *stream, struct events *events, struct error *err
     return !stream->sieve || sieve_sift(stream->sieve, events, error);
 }
 
-int64_t stream_due_usec(const struct stream *stream) {
-    return stream->due_usec;
-}
-
-struct pollfd stream_pollfd(const struct stream *stream) {
-    return stream->due_usec == NEVER ? replication_pollfd(stream->replication) : (struct pollfd){.fd = -1};
+struct wake stream_wake(const struct stream *stream) {
+    return (struct wake){stream->dry ? NEVER : 0, replication_pollfd(stream->replication)};
 }
 
 bool stream_is_in_transaction(const struct stream *stream) {

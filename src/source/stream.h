@@ -2,7 +2,7 @@
  * which the server may forget them. */
 #pragma once
 
-#include "relay/open_outbox.h"
+#include "source/source.h"
 
 struct stream;
 
@@ -16,10 +16,9 @@ bool stream_catches_up(const struct stream *stream, int64_t *last);
 void stream_note_caught_up(struct stream *stream, const struct event *event);
 
 /* Adds what has arrived to `events`, up to a chunk, each entered into the flow. With `to_commit` it stops at
- * the end of a transaction. Call it again by the due time, or when the descriptor is ready. */
+ * the end of a transaction. Call it again when stream_wake() says. */
 bool stream_read(struct stream *stream, bool to_commit, struct events *events, struct error *error);
-int64_t stream_due_usec(const struct stream *stream);
-struct pollfd stream_pollfd(const struct stream *stream);
+struct wake stream_wake(const struct stream *stream);
 
 /* Ends those of the events read that the config's `pending` leaves out. None may go on before this has
  * worked. */

@@ -110,8 +110,7 @@ static bool work(struct source *source, const struct demand *demand, struct erro
     if (scan)
         return !reads_older(wal, demand) || read_older(wal, scan, error);
 
-    int64_t due_usec = stream_due_usec(wal->stream);
-    if (reads_stream(wal, demand) && (due_usec == NEVER || clock_usec() >= due_usec))
+    if (reads_stream(wal, demand))
         source->broken = !stream_read(wal->stream, demand->ending, &wal->arrived, error);
     return (!source->broken || demand->ending) && admit(wal, error);
 }
@@ -122,7 +121,7 @@ static struct wake wake(const struct source *source, const struct demand *demand
     if (older_scan(wal))
         return (struct wake){reads_older(wal, demand) ? 0 : NEVER, {.fd = -1}};
     if (reads_stream(wal, demand))
-        return (struct wake){stream_due_usec(wal->stream), stream_pollfd(wal->stream)};
+        return stream_wake(wal->stream);
     return (struct wake){wal->arrived.count > 0 ? 0 : NEVER, {.fd = -1}};
 }
 
