@@ -3,6 +3,7 @@
 #include "service/service.h"
 
 #include <getopt.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sysexits.h>
@@ -100,5 +101,8 @@ int main(int argc, char **argv) {
     if (test)
         return test_config(path);
     raise_descriptor_limit();
+    /* Events and their headers are freed by the thousand. Fast bins would hand that memory out again in
+     * scattered pieces, at a cache miss each. */
+    mallopt(M_MXFAST, 0);
     leave(service_run(path));
 }
