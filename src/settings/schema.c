@@ -85,7 +85,7 @@ static const struct setting metrics[] = {
 
 #define TOP(field) offsetof(struct settings, field)
 const struct setting settings_schema[] = {
-    {"workers", TOP(workers), .type = SETTING_INTEGER, .fallback = "4", .least = 1, .most = 64},
+    {"workers", TOP(workers), .type = SETTING_INTEGER, .fallback = "2", .least = 1, .most = 64},
     {"control_socket", TOP(control_socket), .type = SETTING_STRING, .fallback = "/run/outboxd/control",
      .most = LONGEST_SOCKET_PATH},
     {"metrics", TOP(metrics_listen), .type = SETTING_GROUP, .members = metrics},

@@ -27,7 +27,7 @@ def start_up(trial: Trial) -> Iterator[Sample]:
 
 def reload(trial: Trial) -> Iterator[Sample]:
     with Outboxd(trial) as outboxd:
-        outboxd.relay.start().config["workers"] = 2
+        outboxd.relay.start().config["workers"] = 3
         yield _timed(lambda: outboxd.relay.ctl("reload"))
 
 

@@ -88,7 +88,7 @@ def test_reload_applies_a_good_file_and_refuses_a_bad_one(server):
                            { topic = "outbox.event.${aggregate_type}"; } );"""
     with oracle.writers(threads=2, pause=0.02):
         oracle.wait_for_flow()
-        server.edit(with_setting(routes) + "workers = 2;\n")
+        server.edit(with_setting(routes) + "workers = 3;\n")
         server.type("sudo systemctl reload outboxd")
         oracle.wait_for_flow()
 

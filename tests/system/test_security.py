@@ -84,6 +84,7 @@ def test_a_refused_secret_is_named_and_a_new_one_needs_no_restart(relay, secured
     command = ["sh", "-c", 'echo >>"$1"; cat "$0"', str(file), str(calls)]
     connect_to(relay, secured, "SASL", f"sasl.mechanism={mechanism}", "sasl.username=relay",
                **{"password_command": command} if uses_token else {"password_file": str(file)})
+    relay.config["workers"] = 4
     pages = Pages(relay)
     file.write_text(stale)
     relay.init().start("-v")
@@ -97,7 +98,7 @@ def test_a_refused_secret_is_named_and_a_new_one_needs_no_restart(relay, secured
         return
     calls.write_text("")
     flow.check()
-    # Not once for each of the four workers.
+    # Not once for each worker.
     assert len(calls.read_text()) <= 2
     relay.ctl("check")
     relay.ctl("verify")

@@ -79,7 +79,7 @@ START_TEST(the_smallest_file_gets_the_defaults) {
     AUTO(settings_free) struct settings *settings = settings_from(BYTES(KAFKA SHOP));
     const struct database_settings *shop = settings->databases;
 
-    ck_assert_uint_eq(settings->workers, 4);
+    ck_assert_uint_eq(settings->workers, 2);
     ck_assert_str_eq(settings->control_socket, "/run/outboxd/control");
     ck_assert_ptr_null(settings->metrics_listen);
     ck_assert(!secret_is_set(&shop->password) && !secret_is_set(&settings->kafka.password));
