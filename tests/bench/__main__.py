@@ -8,17 +8,14 @@ import re
 import subprocess
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 import confluent_kafka
 
-from bench import measures, report
-from bench.contenders import Textbook
+from bench import report
 from bench.results import METRICS, Results, Series, number
-from bench.scenarios import Scenario, catalogue, warm_up
+from bench.scenarios import Scenario, catalogue, warm_up_broker
 from bench.stage import Stage, Trial
-from bench.workload import Workload
 from rig import debezium, process
 from rig.relay import BUILD
 
@@ -110,7 +107,7 @@ def main() -> None:
     chosen = choose(options.only, scenarios, results, options.scale)
     with Stage(options.scale, options.load_seconds) as stage:
         results.machine = describe_machine(stage)
-        warm_up(stage, measures.drain, Workload(events=40_000), partial(Textbook, batch=20))  # the broker
+        warm_up_broker(stage)
         for name in chosen:
             began = time.monotonic()
             stage.repeats = options.repeats or scenarios[name].repeats

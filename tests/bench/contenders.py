@@ -44,7 +44,7 @@ class Outboxd(Contender):
     timed_from_launch = True
 
     def __init__(self, trial: Trial, workers: int | None = None, round_trip_ms: int = 0, tls: bool = False,
-                 **settings: Any) -> None:
+                 unix: bool = False, **settings: Any) -> None:
         super().__init__(trial)
         self.settles = settings.get("after_publish") != "keep"
         stage = trial.stage
@@ -52,6 +52,8 @@ class Outboxd(Contender):
         if tls:
             properties = ["security.protocol=SSL", f"ssl.ca.location={stage.certificate}"]
             config["kafka"] = {"brokers": stage.kafka.address("SSL"), "properties": properties}
+        if unix:
+            config["databases"][0]["conninfo"] = trial.database.conninfo(host=str(stage.postgres.folder))
         if round_trip_ms:
             postgres = self._owned.enter_context(Proxy(stage.postgres.port))
             kafka = self._owned.enter_context(KafkaProxy(stage.kafka))

@@ -47,6 +47,12 @@ def warm_up(stage: Stage, measure: Callable[..., Iterator[Sample]], workload: Wo
         list(measure(trial, make))
 
 
+def warm_up_broker(stage: Stage) -> None:
+    """Large and small requests take different paths, and small ones need about half a minute."""
+    for measure, workload in [(measures.drain, BACKLOG)] * 3 + [(measures.latency, BUSY)] * 4:
+        warm_up(stage, measure, workload, partial(Outboxd, **MODE_SETTINGS[DELETE]))
+
+
 def debezium(trial: Trial, name: str) -> Contender:
     """The default and the tuned connector have a worker each, which lasts as long as the stage."""
     stage, tuned = trial.stage, name == DEBEZIUM_TUNED
@@ -162,7 +168,8 @@ def wide() -> dict[str, Scenario]:
         "workers": Scenario("wide", under(MODES, {str(n): {"workers": n} for n in (1, 2, 4, 8, 16)}),
                             repeats=1),
         "features": Scenario("wide", [
-            *under([DELETE, KEEP], {PLAIN: {}, "CloudEvents": {"routes": cloudevents}, "TLS": {"tls": True}}),
+            *under([DELETE, KEEP], {PLAIN: {}, "CloudEvents": {"routes": cloudevents}, "TLS": {"tls": True},
+                                    "Unix socket": {"unix": True}}),
             *entries(measures.drain, replace(base, headers=True), [DELETE, KEEP], "headers")], repeats=1),
         "operations": Scenario("wide", [
             operation("start-up", Workload(events=0), operations.start_up),
