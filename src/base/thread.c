@@ -53,6 +53,7 @@ static pthread_t spawn(void *(*main)(void *), void *argument) {
     sigset_t all;
 
     sigfillset(&all);
+    sigdelset(&all, SIGSEGV); /* or a sanitizer could not report it */
     pthread_attr_init(&attributes);
     pthread_attr_setsigmask_np(&attributes, &all);
     int code = pthread_create(&handle, &attributes, main, argument);

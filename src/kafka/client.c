@@ -5,6 +5,7 @@
 #include "base/thread.h"
 
 #include <malloc.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <strings.h>
@@ -158,9 +159,15 @@ bool client_set_secret(rd_kafka_t *client, const struct kafka_settings *settings
 }
 
 static void destroy(void *client) {
+    /* Under a sanitizer or another allocator, the first trim sets up glibc's own, which is not thread-safe.
+     */
+    static pthread_mutex_t trimming = PTHREAD_MUTEX_INITIALIZER;
+
     rd_kafka_destroy(client);
     /* Every thread that comes and goes may leave its peak in another of the allocator's arenas. */
+    pthread_mutex_lock(&trimming);
     malloc_trim(0);
+    pthread_mutex_unlock(&trimming);
     ending--;
 }
 
