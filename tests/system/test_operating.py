@@ -34,11 +34,12 @@ def report_as_an_instance(database, state, rate=0, faults=()):
                  [state, rate, json.dumps(faults)])
 
 
-def test_status_tells_idle_from_stuck(relay, database):
+def test_status_tells_idle_from_stuck(relay, database, topic):
     def verdict(exit_status):
         status = relay.report("status", status=exit_status)
         return status["state"], concerns(status)
 
+    relay.database["routes"] = [{"topic": topic}]
     relay.init()
     assert verdict(1) == ("down", {"no_instance"})
     report_as_an_instance(database, "relaying")
