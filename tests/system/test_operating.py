@@ -34,12 +34,12 @@ def report_as_an_instance(database, state, rate=0, faults=()):
                  [state, rate, json.dumps(faults)])
 
 
-def test_status_tells_idle_from_stuck(relay, database, topic):
+def test_status_tells_idle_from_stuck(relay, database, oracle):
     def verdict(exit_status):
         status = relay.report("status", status=exit_status)
         return status["state"], concerns(status)
 
-    relay.database["routes"] = [{"topic": topic}]
+    relay.database["routes"] = [{"topic": oracle.topic}]
     relay.init()
     assert verdict(1) == ("down", {"no_instance"})
     report_as_an_instance(database, "relaying")

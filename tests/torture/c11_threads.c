@@ -10,11 +10,14 @@
 
 const char *__tsan_default_suppressions(void);
 
-/* The library is not instrumented, so the sanitizer cannot see the atomic counts by which it knows that an
- * object is unused, and takes the freeing for a race. Only the library's own calls are excused: outboxd uses
- * no C11 threads, and its callbacks on the library's threads stay watched. */
+/* The library is not instrumented, so the sanitizer sees neither the read-write locks under which it shares a
+ * new object nor the atomic counts by which it knows that one is unused, and takes making and freeing for
+ * races. Only the library's own calls are excused: outboxd uses no C11 threads, and its callbacks on the
+ * library's threads stay watched. */
 const char *__tsan_default_suppressions(void) {
     return "called_from_lib:librdkafka.so.1\n"
+           "race:^mtx_init$\n"
+           "race:^cnd_init$\n"
            "race:^mtx_destroy$\n"
            "race:^cnd_destroy$\n";
 }
