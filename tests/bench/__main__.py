@@ -40,7 +40,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--who", default="", help="only the entries with these words; | separates choices")
     parser.add_argument("--scale", type=positive_number, default=1, help="multiplies every backlog and table")
     parser.add_argument("--repeats", type=positive_integer, help="runs of each entry")
-    parser.add_argument("--load-seconds", type=positive_integer, default=4, help="of each steady load")
+    parser.add_argument("--load-seconds", type=positive_integer, default=8, help="of each steady load")
     return parser.parse_args()
 
 

@@ -87,6 +87,12 @@ def drain(trial: Trial, make: Maker) -> Iterator[Sample]:
         yield _drain(contender)
 
 
+def drain_once_started(trial: Trial, make: Maker) -> Iterator[Sample]:
+    """Without the start-up, which would flatter a longer backlog."""
+    for sample in drain(trial, make):
+        yield sample | {"rate": trial.written / (trial.written / sample["rate"] - sample["start_ms"] / 1000)}
+
+
 def _drain_by_command(trial: Trial, argv: process.Argv) -> Sample:
     began = time.monotonic()
     process.run(argv)

@@ -19,6 +19,8 @@ from rig.debezium import Connect
 BACKLOG = Workload()
 LIVE = Workload(events=0, rate=1000)
 BUSY = replace(LIVE, rate=5000, per_live_transaction=5)
+# Small batches take other paths than a drain does, which Java needs about half a minute to compile.
+WARMING_LOADS = 3
 MODE_SETTINGS = {MARK: {}, DELETE: {"after_publish": "delete"},
                  KEEP: {"source": "wal", "after_publish": "keep"}}
 
@@ -48,8 +50,8 @@ def warm_up(stage: Stage, measure: Callable[..., Iterator[Sample]], workload: Wo
 
 
 def warm_up_broker(stage: Stage) -> None:
-    """Large and small requests take different paths, and small ones need about half a minute."""
-    for measure, workload in [(measures.drain, BACKLOG)] * 3 + [(measures.latency, BUSY)] * 4:
+    print("Warming the broker up, for about a minute.", flush=True)
+    for measure, workload in [(measures.drain, BACKLOG)] * 3 + [(measures.latency, BUSY)] * WARMING_LOADS:
         warm_up(stage, measure, workload, partial(Outboxd, **MODE_SETTINGS[DELETE]))
 
 
@@ -66,7 +68,8 @@ def debezium(trial: Trial, name: str) -> Contender:
         return for_backlog(trial)
     if name not in stage.warm_for_live:
         stage.warm_for_live.add(name)
-        warm_up(stage, measures.latency, BUSY, for_live)
+        for _ in range(WARMING_LOADS):
+            warm_up(stage, measures.latency, BUSY, for_live)
     return for_live(trial)
 
 
@@ -124,8 +127,10 @@ def long() -> dict[str, Scenario]:
             entry for case, held in ((PLAIN, False), ("old snapshot", True))
             for entry in entries(partial(measures.drain_then_latency, old_snapshot=held),
                                  replace(BACKLOG, events=5_000_000, rate=1000), [MARK], case)], repeats=1),
-        "backlog-10x": scenario([*entries(measures.drain, BACKLOG, MODES, PLAIN),
-                                 *entries(measures.drain, BACKLOG.scaled(10), MODES, "10x")], repeats=1),
+        "backlog-10x": scenario([
+            entry for case, factor in ((PLAIN, 1), ("10x", 10))
+            for entry in entries(measures.drain_once_started, BACKLOG.scaled(factor), MODES, case)
+        ], repeats=1),
         "retained": scenario([*entries(measures.drains_after_history, BACKLOG, [MARK], PLAIN),
                               *entries(measures.drains_after_history, retained, [MARK], "retained")],
                              repeats_itself=True),

@@ -36,7 +36,9 @@ class Target:
             measured = [value for value in both if value is not None]
             return (max if self.metric in HIGHER_IS_BETTER else min)(measured) if measured == both else None
         series = results.find(self.scenario, case, contender)
-        return series.median(self.metric) if series else None
+        ours = results.find(self.scenario, case, self.contender)
+        # A peer's figures may be kept from an invocation at another scale.
+        return series.median(self.metric) if series and ours and series.workload == ours.workload else None
 
     def measured(self, results: Results) -> float | None:
         ours = self._median(results, self.case, self.contender)
@@ -65,11 +67,9 @@ def _steady(scenario: str, case: str, contenders: list[str], bounds: dict[str, f
 
 MODES = [MARK, DELETE, KEEP]
 TARGETS = [
-    Target("drain", MARK, "rate", 2, TEXTBOOK_TUNED),
     Target("drain", MARK, "rate", 2.5, TEXTBOOK_TUNED),
     Target("drain", MARK, "rate", 0.8, SQL_ALONE),
     Target("drain", DELETE, "rate", 4, TEXTBOOK_TUNED),
-    Target("drain-wal", KEEP, "rate", 0.9, RECVLOGICAL),
     Target("drain-wal", KEEP, "rate", 1, RECVLOGICAL),
     Target("drain-debezium", MARK, "rate", 2, DEBEZIUM),
     Target("drain-debezium", DELETE, "rate", 5, DEBEZIUM),
