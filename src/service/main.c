@@ -57,6 +57,16 @@ static void raise_descriptor_limit(void) {
     }
 }
 
+static void tune_allocator(void) {
+    /* Events and their headers are freed by the thousand. Fast bins would hand that memory out again in
+     * scattered pieces, at a cache miss each. */
+    mallopt(M_MXFAST, 0);
+    /* Left to itself, glibc raises both limits after a large event. Then each arena keeps its peak, and
+     * threads come and go through many of them. */
+    mallopt(M_MMAP_THRESHOLD, 4 * 1024 * 1024);
+    mallopt(M_TRIM_THRESHOLD, 512 * 1024);
+}
+
 /* A thread that was given up on may still be inside a library, whose exit handlers would free its state. */
 static _Noreturn void leave(int status) {
 #ifdef __SANITIZE_ADDRESS__
@@ -101,8 +111,6 @@ int main(int argc, char **argv) {
     if (test)
         return test_config(path);
     raise_descriptor_limit();
-    /* Events and their headers are freed by the thousand. Fast bins would hand that memory out again in
-     * scattered pieces, at a cache miss each. */
-    mallopt(M_MXFAST, 0);
+    tune_allocator();
     leave(service_run(path));
 }

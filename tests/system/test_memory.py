@@ -3,7 +3,7 @@
 import pytest
 
 from rig.relay import is_sanitized
-from rig.wait import stays
+from rig.wait import stays, wait_for
 
 
 @pytest.mark.mock
@@ -22,3 +22,16 @@ def test_a_backlog_is_not_loaded_while_kafka_is_down_or_afterwards(relay, databa
     # The mock broker keeps too little of this for the oracle.
     database.wait_until_settled()
     assert relay.rss_mb(peak=True) <= limit_mb
+
+
+@pytest.mark.mock
+@pytest.mark.skipif(is_sanitized(), reason="a sanitizer's own memory swamps the daemon's")
+def test_threads_that_come_and_go_leave_no_memory_behind(relay, database, oracle):
+    relay.database["after_publish"] = "delete"
+    relay.config["workers"] = 4
+    relay.launch()
+    for _ in range(10):
+        oracle.write(10, pad=900_000)
+        database.wait_until_settled()
+        relay.ctl("reload")
+    wait_for(lambda: relay.rss_mb() <= 24, lambda: f"at most 24 MB, not {relay.rss_mb():.0f}", 5)
