@@ -1,7 +1,9 @@
 /* The library sends nothing more to a partition while five messages are in flight there, and its thread spins
- * for as long as any are queued behind those. It also starts sending at the first message of a thousand. So
- * waves line up here, and go in rounds: the partition is paused while its round is handed over, and the next
- * round waits until that one is confirmed. */
+ * for as long as any are queued behind those. So waves line up here, and go in rounds: a partition's next
+ * round waits until the last one is confirmed.
+ *
+ * Pausing a partition while its round is handed over would make fuller batches, but the library keeps a note
+ * of every pause for as long as the producer lives, and walks them all at the next. */
 #include "kafka/producer.h"
 
 #include "base/clock.h"
@@ -13,8 +15,6 @@ enum {
     LAST_REPORTS_MS = 250,
     REPORTS_AT_ONCE = 256,
     MOST_IN_FLIGHT = 5, /* messages when a round starts, and batches in it */
-    /* Fewer are handed over before the library's thread has woken. */
-    PAUSE_WORTHY_EVENTS = 8,
 };
 
 /* Of one partition. */
@@ -23,7 +23,6 @@ struct line {
     struct topic_handle *handle;
     int32_t partition_id;
     STAILQ_HEAD(, wave) waves; /* for the next round */
-    size_t event_count;
     size_t in_flight;
 };
 
@@ -182,7 +181,6 @@ void producer_take(struct producer *producer, struct wave *wave, size_t count) {
     if (STAILQ_EMPTY(&line->waves))
         STAILQ_INSERT_TAIL(&producer->waiting, line, link);
     STAILQ_INSERT_TAIL(&line->waves, wave, lined_up);
-    line->event_count += count;
 }
 
 /* Returns how many bytes went. Nothing follows an event that the library refuses. */
@@ -200,7 +198,6 @@ static size_t send_wave(struct producer *producer, struct wave *wave, size_t mos
         if (code != RD_KAFKA_RESP_ERR_NO_ERROR || ++wave->sent == wave->unreported || bytes >= most_bytes)
             break;
     }
-    line->event_count -= wave->unreported;
     line->in_flight += wave->sent;
     wave->unreported = wave->sent;
     if (wave->sent == 0) {
@@ -225,29 +222,11 @@ static bool may_send(const struct producer *producer, const struct line *line) {
     return line->in_flight < MOST_IN_FLIGHT || !producer->batch_bytes;
 }
 
-/* Returns NULL if no round is large enough to pause for. */
-static rd_kafka_topic_partition_list_t *pause_for_rounds(struct producer *producer) {
-    rd_kafka_topic_partition_list_t *paused = NULL;
-    const struct line *line = NULL;
-
-    STAILQ_FOREACH (line, &producer->waiting, link) {
-        if (!producer->batch_bytes || !may_send(producer, line) || line->event_count < PAUSE_WORTHY_EVENTS)
-            continue;
-        if (!paused)
-            paused = must(rd_kafka_topic_partition_list_new(1));
-        rd_kafka_topic_partition_list_add(paused, line->handle->name, line->partition_id);
-    }
-    if (paused)
-        rd_kafka_pause_partitions(producer->client, paused);
-    return paused;
-}
-
 void producer_send(struct producer *producer, struct waves *ended) {
     struct lines lines = STAILQ_HEAD_INITIALIZER(lines);
 
     if (producer_is_spent(producer))
         return;
-    rd_kafka_topic_partition_list_t *paused = pause_for_rounds(producer);
     STAILQ_CONCAT(&lines, &producer->waiting);
     for (struct line *line = NULL; (line = STAILQ_FIRST(&lines));) {
         STAILQ_REMOVE_HEAD(&lines, link);
@@ -256,11 +235,6 @@ void producer_send(struct producer *producer, struct waves *ended) {
         if (!STAILQ_EMPTY(&line->waves))
             STAILQ_INSERT_TAIL(&producer->waiting, line, link);
     }
-    if (!paused)
-        return;
-    rd_kafka_resume_partitions(producer->client, paused);
-    rd_kafka_topic_partition_list_destroy(paused);
-    rd_kafka_flush(producer->client, 0); /* resuming does not wake the library's threads */
 }
 
 static void take_report(struct producer *producer, const rd_kafka_message_t *report, int64_t now_ms,

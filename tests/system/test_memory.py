@@ -1,7 +1,8 @@
-"""Memory is bounded in bytes, whatever the backlog."""
+"""Memory is bounded in bytes, whatever the backlog and however long the relay runs."""
 
 import pytest
 
+from rig.oracle import Oracle
 from rig.relay import is_sanitized
 from rig.wait import stays, wait_for
 
@@ -35,3 +36,19 @@ def test_threads_that_come_and_go_leave_no_memory_behind(relay, database, oracle
         database.wait_until_settled()
         relay.ctl("reload")
     wait_for(lambda: relay.rss_mb() <= 24, lambda: f"at most 24 MB, not {relay.rss_mb():.0f}", 5)
+
+
+@pytest.mark.mock
+@pytest.mark.skipif(is_sanitized(), reason="a sanitizer's own memory swamps the daemon's")
+def test_batches_leave_no_memory_behind(relay, database, kafka, own, source):
+    def rss_mb_after(batches):
+        for _ in range(batches):
+            oracle.write(128, each=8)
+            database.wait_until_settled()
+        return relay.rss_mb()
+
+    oracle = own(Oracle(database, kafka, partitions=128))
+    relay.database["after_publish"] = "delete"
+    relay.launch()
+    limit_mb = rss_mb_after(15) + 1.2
+    assert rss_mb_after(150) <= limit_mb
