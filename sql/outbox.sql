@@ -3,7 +3,11 @@
 --   INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)
 --   VALUES ('Order', '42', 'OrderPlaced', '{"total": 450}');
 CREATE TABLE outbox (
-  id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
+  -- Version 7: the time, then random bits. Inserting and marking a row each write to this index, and
+  -- wholly random ids would scatter those writes over all the history that the table keeps.
+  id uuid PRIMARY KEY DEFAULT (
+    lpad(to_hex((date_part('epoch', clock_timestamp()) * 1000)::bigint), 12, '0')
+    || '7' || substr(gen_random_uuid()::text, 16))::uuid,
   -- The order of publishing. created_at is when the transaction began, which is no order.
   seq bigint GENERATED ALWAYS AS IDENTITY,
   aggregate_type text NOT NULL,

@@ -1,6 +1,7 @@
 """outboxctl init."""
 
 import os
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -37,6 +38,19 @@ def test_a_second_init_changes_nothing(relay, database):
     assert sum("create table public.outbox" in output for output in outputs) == 1
     assert outputs.count(f"{database.name}: table public.outbox is ready\n") == 2
     assert database.value("SELECT count(*) FROM outboxd.leases") == 64
+
+
+def test_the_new_tables_ids_begin_with_the_time(relay, database):
+    now_ms = "SELECT extract(epoch FROM clock_timestamp()) * 1000"
+    relay.init()
+    before = database.value(now_ms)
+    ids = [uuid.UUID(text) for text, in database.sql("""
+        INSERT INTO outbox (aggregate_type, event_type) SELECT 'T', 'E' FROM generate_series(1, 1000)
+        RETURNING id::text""")]
+    after = database.value(now_ms)
+    assert {(each.variant, each.version) for each in ids} == {(uuid.RFC_4122, 7)}
+    assert all(before - 1 <= each.int >> 80 <= after + 1 for each in ids)
+    assert len({each.int % 2**62 for each in ids}) == 1000
 
 
 @pytest.mark.parametrize("existing, expected", [(None, [2]), ("publish", [1, 2]), ("skip", [2])])
