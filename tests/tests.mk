@@ -13,7 +13,7 @@ RIG_ENV = OUTBOXD_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(CURDIR)/tests
 .PHONY: test test-programs test-unit test-system lint lint-format lint-compile lint-shell lint-python lint-man
 
 test:
-	@tests/install-packages test $(if $(filter apache,$(KAFKA)),kafka prometheus)
+	@tests/install-packages test $(if $(filter apache,$(KAFKA)),prometheus)
 	@$(MAKE) $(PARALLEL) test-programs
 	@$(MAKE) --no-print-directory -j1 $(if $(TESTS),,test-unit) test-system
 

@@ -16,7 +16,8 @@ from bench import report
 from bench.results import METRICS, Results, Series, number
 from bench.scenarios import Scenario, catalogue, warm_up_broker
 from bench.stage import Stage, Trial
-from rig import debezium, process
+from rig import process
+from rig.apache import POM
 from rig.relay import BUILD
 
 FOLDER = BUILD / "bench"
@@ -64,8 +65,8 @@ def choose(only: str, scenarios: dict[str, Scenario], results: Results, scale: f
 
 
 def describe_machine(stage: Stage) -> dict[str, str]:
-    def version(pom: Path, name: str) -> str:
-        return re.findall(rf"<{name}\.version>(.*?)<", pom.read_text())[0]
+    def version(name: str) -> str:
+        return re.findall(rf"<{name}\.version>(.*?)<", POM.read_text())[0]
 
     model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [os.uname().machine]
     memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
@@ -73,10 +74,10 @@ def describe_machine(stage: Stage) -> dict[str, str]:
         "Machine": f"{len(os.sched_getaffinity(0))} cores ({model[0]}) and {memory_gib:.0f} GiB, shared by "
                    "the servers, the relay and the load",
         "Servers": f"PostgreSQL {stage.postgres.admin.value('SHOW server_version').split()[0]}, "
-                   f"Apache Kafka {version(debezium.POM.with_name('pom.xml'), 'kafka')}",
+                   f"Apache Kafka {version('kafka')}",
         "Relays": f"librdkafka {confluent_kafka.libversion()[0]}; "
-                  f"Debezium {version(debezium.POM, 'debezium')} on Kafka Connect "
-                  f"{version(debezium.POM, 'kafka')}, {process.run(['java', '--version']).splitlines()[0]}",
+                  f"Debezium {version('debezium')} on Kafka Connect {version('kafka')}, "
+                  f"{process.run(['java', '--version']).splitlines()[0]}",
     }
 
 

@@ -96,7 +96,7 @@ SAME_RECORDS = {
     "producer.override.acks": "all",
 }
 CONNECT_JVM = ("-Xms256m", "-Xmx2g", *STOCK_JVM)
-TUNED_JVM = ("-Xms1g", "-Xmx2g", "-XX:+UseParallelGC")
+TUNED_JVM = ("-Xms1g", "-Xmx2g", "-XX:+UseParallelGC", "-XX:+UseCompactObjectHeaders")
 LEAN = {"extended.headers.enabled": "false", "producer.override.enable.idempotence": "true"}
 FOR_THROUGHPUT = {
     **LEAN, "max.batch.size": 8192, "max.queue.size": 32768, "max.queue.size.in.bytes": 128 << 20,

@@ -22,25 +22,31 @@ from .kafka import Kafka, client_settings
 from .process import HOST
 from .wait import PATIENCE_S, wait_for
 
+POM = Path(__file__).with_name("pom.xml")
 # Starts fast and stays small. A benchmark wants the optimising compiler and more heap.
 QUICK_JVM = ("-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
 
 DELETE_RECORDS = 21
 
 
-def classpath(pom: Path = Path(__file__).with_name("pom.xml")) -> str:
-    """Fetches the jars on first use, into the user's cache."""
+def classpath(profile: str) -> str:
+    """Fetches the jars of one of the pom's profiles on first use, into the user's cache."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "outboxd")
-    jars = cache / f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
+    jars = cache / f"{profile}-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not jars.exists():
             partial = jars.with_suffix(".partial")
-            process.run(["mvn", "--batch-mode", "--quiet", "--file", pom, f"-DoutputDirectory={partial}",
-                         "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"])
+            process.run(["mvn", "--batch-mode", "--quiet", "--file", POM, "--activate-profiles", profile,
+                         f"-DoutputDirectory={partial}"])
             partial.rename(jars)
     return f"{jars}/*"
+
+
+def java(profile: str, jvm: Sequence[str]) -> list[str]:
+    """A command line, up to the main class."""
+    return ["java", *jvm, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classpath(profile)]
 
 
 class RemoteKafka(Kafka):
@@ -143,7 +149,7 @@ class ApacheKafka(RemoteKafka):
         super().__init__([])
         self.folder = self.make_folder()
         self.brokers = range(1, brokers + 1)
-        self._java = ["java", *jvm, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classpath()]
+        self._java = java("broker", jvm)
         self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self._ports = {name: [self.reserve_port() for _ in self.brokers] for name in self._protocols}
         self.ports = self._ports["PLAINTEXT"]

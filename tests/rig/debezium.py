@@ -1,19 +1,17 @@
-"""Debezium's Outbox Event Router on Kafka Connect standalone, from the jars that debezium.pom.xml names."""
+"""Debezium's Outbox Event Router on Kafka Connect standalone, from the jars that pom.xml names."""
 
 import json
 import signal
 from contextlib import closing
 from http.client import HTTPConnection
-from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 from . import process
-from .apache import QUICK_JVM, classpath
+from .apache import QUICK_JVM, java
 from .postgres import SUPERUSER, Database
 from .process import HOST
 from .wait import PATIENCE_S, wait_for
 
-POM = Path(__file__).with_name("debezium.pom.xml")
 STRING_CONVERTER = "org.apache.kafka.connect.storage.StringConverter"
 
 # The router expects the columns aggregatetype and aggregateid. These settings fit it to sql/outbox.sql.
@@ -42,8 +40,7 @@ class Connect(process.Resource):
         }
         properties = self.folder / "worker.properties"
         properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
-        self._child = process.spawn(["java", *jvm, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp",
-                                     classpath(POM), "org.apache.kafka.connect.cli.ConnectStandalone",
+        self._child = process.spawn([*java("debezium", jvm), "org.apache.kafka.connect.cli.ConnectStandalone",
                                      properties], self.log)
         self._owned.callback(process.kill, self._child)
         self.pid = self._child.pid

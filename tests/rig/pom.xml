@@ -1,39 +1,96 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Only names the jars of the Apache Kafka that the tests run. Nothing is built. -->
+<!-- Only names jars, a profile for each server that the tests run. Nothing is built. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>outboxd</groupId>
-  <artifactId>test-broker</artifactId>
+  <artifactId>test-servers</artifactId>
   <version>1</version>
   <packaging>pom</packaging>
   <properties>
-    <kafka.version>4.1.0</kafka.version>
+    <kafka.version>4.4.0</kafka.version>
+    <debezium.version>3.8.0.Final</debezium.version>
   </properties>
   <dependencies>
     <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>kafka_2.13</artifactId>
-      <version>${kafka.version}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>kafka-tools</artifactId>
-      <version>${kafka.version}</version>
-      <exclusions>
-        <exclusion>
-          <groupId>org.apache.kafka</groupId>
-          <artifactId>connect-runtime</artifactId>
-        </exclusion>
-        <exclusion>
-          <groupId>org.apache.logging.log4j</groupId>
-          <artifactId>*</artifactId>
-        </exclusion>
-      </exclusions>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-api</artifactId>
+      <version>2.0.20</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>
-      <version>1.7.36</version>
+      <version>2.0.20</version>
     </dependency>
   </dependencies>
+  <build>
+    <defaultGoal>enforcer:enforce dependency:copy-dependencies</defaultGoal>
+    <plugins>
+      <plugin>
+        <artifactId>maven-enforcer-plugin</artifactId>
+        <version>3.8.0</version>
+        <configuration>
+          <rules>
+            <requireJavaVersion>
+              <version>25</version>
+            </requireJavaVersion>
+            <requireMavenVersion>
+              <version>3.10</version>
+            </requireMavenVersion>
+          </rules>
+        </configuration>
+      </plugin>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.11.0</version>
+      </plugin>
+    </plugins>
+  </build>
+  <profiles>
+    <profile>
+      <id>broker</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka_2.13</artifactId>
+          <version>${kafka.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-tools</artifactId>
+          <version>${kafka.version}</version>
+          <exclusions>
+            <exclusion>
+              <groupId>org.apache.kafka</groupId>
+              <artifactId>connect-runtime</artifactId>
+            </exclusion>
+            <exclusion>
+              <groupId>org.apache.logging.log4j</groupId>
+              <artifactId>*</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>debezium</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>connect-runtime</artifactId>
+          <version>${kafka.version}</version>
+          <exclusions>
+            <exclusion>
+              <groupId>org.apache.logging.log4j</groupId>
+              <artifactId>log4j-slf4j-impl</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
+        <dependency>
+          <groupId>io.debezium</groupId>
+          <artifactId>debezium-connector-postgres</artifactId>
+          <version>${debezium.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
 </project>

@@ -5,7 +5,7 @@ torture_option = $(if $($(1)),--$(2)='$($(1))')
 .PHONY: torture
 
 torture:
-	@tests/install-packages test kafka
+	@tests/install-packages test
 	@$(MAKE) $(PARALLEL) --silent all
 	@$(RIG_ENV) $(PYTHON) -m torture $(call torture_option,SEED,seed) \
 		$(call torture_option,DURATION,duration) $(call torture_option,SOURCE,source) \
