@@ -28,6 +28,7 @@ enum {
     FAILURES_PER_FAULT = 2,
     FEWEST_ROWS = 10,
     MOST_ROWS = 2000,
+    REST_PER_WORK = 3,
     SLOW_BATCH_USEC = 200 * 1000, /* large payloads take that long; a distant server should not */
 };
 
@@ -50,6 +51,7 @@ struct janitor {
     struct fault *fault;
     struct place reached; /* by the last whole round */
     int64_t batch_rows;
+    int64_t quickest_usec; /* of this round's batches */
     uint64_t rounds;
     unsigned failures; /* in a row */
 };
@@ -158,12 +160,14 @@ static void rest_until(const struct janitor *janitor, int64_t deadline_usec) {
         continue;
 }
 
-/* Keeps the server busy for half of the time at most, so a server that is loaded gets more room. */
+/* Keeps the server busy for a quarter of the time, so a server that is loaded gets more room. A round starts
+ * with tiny batches, whose time is that of the round trips: those are no work, and earn no rest. */
 static void pace(struct janitor *janitor, int64_t busy_usec) {
     int64_t rows = busy_usec > SLOW_BATCH_USEC ? janitor->batch_rows / 2 : janitor->batch_rows * 2;
 
     janitor->batch_rows = LESSER(GREATER(rows, FEWEST_ROWS), MOST_ROWS);
-    rest_until(janitor, clock_usec() + busy_usec);
+    janitor->quickest_usec = LESSER(janitor->quickest_usec, busy_usec);
+    rest_until(janitor, clock_usec() + REST_PER_WORK * (busy_usec - janitor->quickest_usec));
 }
 
 static bool make_round(struct janitor *janitor, struct error *error) {
@@ -185,6 +189,7 @@ static bool make_round(struct janitor *janitor, struct error *error) {
     /* Rows can appear behind the walk, but looking there means passing every dead one. */
     struct place place = janitor->rounds++ % ROUNDS_PER_SWEEP == 0 ? beginning : janitor->reached;
     janitor->batch_rows = FEWEST_ROWS;
+    janitor->quickest_usec = SLOW_BATCH_USEC;
     for (;;) {
         int64_t began_usec = clock_usec();
         enum outcome outcome = delete_batch(janitor, conn, &sql, &place, error);
