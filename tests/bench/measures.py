@@ -22,7 +22,7 @@ WARM_UP_S = 2
 ANY_PENDING = "SELECT seq FROM outbox WHERE published_at IS NULL ORDER BY seq + 0 DESC LIMIT 1"
 
 
-def watch_kafka(contender: Contender) -> float:
+def watch_kafka(contender: Contender, patience_s: float = PATIENCE_S) -> float:
     """Returns when all that was written is in Kafka, with the last moment at which nothing new was.
 
     Looks seldom while the end is far off, so as to leave the cores to the contender.
@@ -42,7 +42,7 @@ def watch_kafka(contender: Contender) -> float:
             empty_at = asked_at
         if seen > previous:
             moved_at = asked_at
-        elif asked_at - moved_at > PATIENCE_S:
+        elif asked_at - moved_at > patience_s:
             raise TimeoutError(f"the flow stopped at {seen} of {trial.written} events")
     return empty_at
 

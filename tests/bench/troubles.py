@@ -21,7 +21,7 @@ def _wait_for_holds(trial: Trial, count: int) -> None:
 
 
 def _seconds_until_delivered(outboxd: Outboxd, began: float) -> float:
-    measures.watch_kafka(outboxd)
+    measures.watch_kafka(outboxd, 4 * PATIENCE_S)  # a stream must first queue all that is held
     return time.monotonic() - began
 
 
