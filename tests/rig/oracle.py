@@ -18,7 +18,7 @@ from . import process
 from .judge import Judge, Verdict
 from .kafka import Kafka, Reader, Record
 from .postgres import Connection, Database, execute
-from .wait import PATIENCE_S, wait_for
+from .wait import PATIENCE_S, stays, wait_for
 
 INSERT = """INSERT INTO outbox (id, aggregate_type, aggregate_id, event_type, payload)
             SELECT gen_random_uuid(), aggregate_type, aggregate_id, 'Counted', payload FROM events"""
@@ -149,6 +149,15 @@ class Oracle(process.Resource):
 
     def wait_for_arrivals(self, count: int, timeout: float = PATIENCE_S) -> None:
         wait_for(lambda: self.poll() >= count, lambda: f"{count} events, not {self.poll()}", timeout)
+
+    def stays_at(self, count: int, seconds: float = 1.0) -> None:
+        """Waits for so many events, and fails if the topic has or gets more."""
+        def holds_no_more() -> bool:
+            self._see(self._reader.drain())
+            return self.judge.arrived == count
+
+        self.wait_for_arrivals(count)
+        stays(holds_no_more, f"no more than {count} events arrive", seconds)
 
     def wait_for_flow(self, timeout: float = PATIENCE_S) -> None:
         """While writers run: waits until more has arrived than was committed before this call."""

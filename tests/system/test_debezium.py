@@ -71,7 +71,7 @@ def test_a_consumer_gets_the_same_records(relay, database, kafka, connect, conve
 
     records = kafka.read(f"outbox.event.{kind}", at_least=2 * len(rows))
     read = json.loads if converter == "expanded" else lambda value: value
-    records.sort(key=lambda each: each.partition)
+    records.sort(key=lambda each: each.key or b"")  # only each key's records have an order
 
     def sent_by(source):
         return [(each.partition, each.key, read(each.value), each.header("id"))

@@ -5,7 +5,7 @@ import signal
 from contextlib import closing
 
 from rig.postgres import execute
-from rig.wait import stays, wait_for
+from rig.wait import wait_for
 
 # No topic can have this name, so these rows can be settled only by mistake.
 UNPUBLISHABLE = """INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)
@@ -144,7 +144,7 @@ def test_row_level_security_is_an_error_not_a_filter(relay, postgres, database, 
                     CREATE POLICY hide_one ON outbox USING (payload->>'n' <> '2')""")
     oracle.write(each=2)
     relay.wait_for_log("error:.*row.level security")
-    stays(lambda: oracle.poll() == 1, "nothing passes the hidden event", seconds=0.3)
+    oracle.stays_at(1, seconds=0.3)
     database.sql("ALTER TABLE outbox DISABLE ROW LEVEL SECURITY")
     oracle.check()
 

@@ -5,7 +5,7 @@ from confluent_kafka import KafkaError
 
 from rig.mock import MockKafka
 from rig.oracle import Oracle
-from rig.wait import stays, wait_for
+from rig.wait import wait_for
 
 # Keys of a topic with two partitions.
 ONE_PARTITION = "abceijklmpwxyzABCFIJ"
@@ -72,7 +72,7 @@ def test_a_refused_event_stays_pending_is_named_and_is_not_overtaken(relay, data
     relay.start()
     oracle.write(["bad", "good"])
     wait_for(lambda: oracle.poll() and oracle.judge.highest("good") == 5, "the other aggregate's events")
-    stays(lambda: oracle.poll() == 7, "only the events before the refused one have arrived")
+    oracle.stays_at(7)
     wait_for(lambda: database.pending() <= 4, "the published events to be settled")
     assert database.sql("""SELECT aggregate_id, payload->'n' FROM outbox WHERE published_at IS NULL
                            ORDER BY seq""") == [("bad", n) for n in (3, 4, 5, 6)]
