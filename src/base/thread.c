@@ -13,6 +13,10 @@
 #include <sys/queue.h>
 #include <unistd.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 enum {
     LONGEST_WAIT_USEC = 250 * 1000
 };
@@ -173,7 +177,7 @@ bool thread_errand(void (*run)(void *context), void (*abandon)(void *context), v
 
     *errand = (struct errand){.run = run, .abandon = abandon, .context = context, .bell = bell_new()};
     struct pollfd bell = {.fd = errand->bell, .events = POLLIN};
-    pthread_detach(spawn(errand_main, errand));
+    pthread_t handle = spawn(errand_main, errand);
     while (!bell.revents && !thread_stopping() &&
            thread_poll(&bell, 1, deadline_ms == NEVER ? NEVER : deadline_ms * 1000))
         continue;
@@ -182,9 +186,20 @@ bool thread_errand(void (*run)(void *context), void (*abandon)(void *context), v
     bool done = errand->done;
     errand->abandoned = true;
     pthread_mutex_unlock(&lock);
-    if (done)
-        errand_free(errand);
-    return done;
+    if (!done) {
+        pthread_detach(handle);
+        return false;
+    }
+    pthread_join(handle, NULL); /* libraries free their share of a thread as it ends */
+    errand_free(errand);
+    return true;
+}
+
+_Noreturn void threads_exit(int status) {
+#ifdef __SANITIZE_ADDRESS__
+    __lsan_do_leak_check();
+#endif
+    _exit(status);
 }
 
 int bell_new(void) {

@@ -40,6 +40,10 @@ bool threads_find_stuck(int64_t limit_ms, char name[static 64]);
 bool thread_errand(void (*run)(void *context), void (*abandon)(void *context), void *context,
                    int64_t deadline_ms);
 
+/* Ends the process without exit handlers, which would free a library's state under a thread that was given up
+ * on. Flush any output first. */
+_Noreturn void threads_exit(int status);
+
 /* A descriptor that one thread waits on and others make readable. */
 int bell_new(void);
 void bell_ring(int bell);

@@ -1,5 +1,6 @@
 /* outboxctl: reads the command line and the config, changes user, and runs one command. */
 #include "base/log.h"
+#include "base/thread.h"
 #include "ctl/command.h"
 #include "ctl/output.h"
 #include "ctl/user.h"
@@ -171,7 +172,7 @@ static int run(struct invocation *invocation) {
 }
 
 int main(int argc, char **argv) {
-    AUTO(free) struct given_option *options = must_calloc((size_t)argc + 1, sizeof *options);
+    struct given_option *options = must_calloc((size_t)argc + 1, sizeof *options);
     struct invocation invocation = {.ctl = {.config_path = DEFAULT_CONFIG_PATH, .options = options}};
 
     log_open("outboxctl", LOG_NOTICE);
@@ -180,10 +181,11 @@ int main(int argc, char **argv) {
         status = run(&invocation);
     user_forget_secrets(&invocation.ctl);
     settings_free(invocation.ctl.settings);
+    free(options);
     /* A migration that was cut short by a full disk must not pass for a whole one. */
     if (fflush(stdout) != 0 || ferror(stdout)) {
         output_note("outboxctl: could not write the output");
-        return EXIT_FAULT;
+        status = EXIT_FAULT;
     }
-    return status;
+    threads_exit(status);
 }

@@ -1,5 +1,6 @@
 /* outboxd's command line. */
 #include "base/log.h"
+#include "base/thread.h"
 #include "service/service.h"
 
 #include <getopt.h>
@@ -8,10 +9,6 @@
 #include <sys/resource.h>
 #include <sysexits.h>
 #include <unistd.h>
-
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/lsan_interface.h>
-#endif
 
 static const char help[] = "Usage: outboxd [-tv] [-c FILE]\n"
                            "Relay a PostgreSQL transactional outbox to Kafka.\n"
@@ -67,14 +64,6 @@ static void tune_allocator(void) {
     mallopt(M_TRIM_THRESHOLD, 512 * 1024);
 }
 
-/* A thread that was given up on may still be inside a library, whose exit handlers would free its state. */
-static _Noreturn void leave(int status) {
-#ifdef __SANITIZE_ADDRESS__
-    __lsan_do_leak_check();
-#endif
-    _exit(status);
-}
-
 int main(int argc, char **argv) {
     const char *path = DEFAULT_CONFIG_PATH;
     bool test = false;
@@ -112,5 +101,5 @@ int main(int argc, char **argv) {
         return test_config(path);
     raise_descriptor_limit();
     tune_allocator();
-    leave(service_run(path));
+    threads_exit(service_run(path));
 }
