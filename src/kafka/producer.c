@@ -14,7 +14,7 @@
 enum {
     LAST_REPORTS_MS = 250,
     REPORTS_AT_ONCE = 256,
-    MOST_IN_FLIGHT = 5, /* messages when a round starts, and batches in it */
+    MOST_IN_FLIGHT = 5, /* messages when a round starts, and full batches in it */
 };
 
 /* Of one partition. */

@@ -51,7 +51,7 @@ struct janitor {
     struct fault *fault;
     struct place reached; /* by the last whole round */
     int64_t batch_rows;
-    int64_t quickest_usec; /* of this round's batches */
+    int64_t round_trip_usec;
     uint64_t rounds;
     unsigned failures; /* in a row */
 };
@@ -160,14 +160,14 @@ static void rest_until(const struct janitor *janitor, int64_t deadline_usec) {
         continue;
 }
 
-/* Keeps the server busy for a quarter of the time, so a server that is loaded gets more room. A round starts
- * with tiny batches, whose time is that of the round trips: those are no work, and earn no rest. */
+/* Keeps the server busy for a quarter of the time, so a server that is loaded gets more room. A batch's two
+ * round trips are no work; lest they were timed badly, the rest is never shorter than the batch. */
 static void pace(struct janitor *janitor, int64_t busy_usec) {
     int64_t rows = busy_usec > SLOW_BATCH_USEC ? janitor->batch_rows / 2 : janitor->batch_rows * 2;
+    int64_t work_usec = busy_usec - 2 * janitor->round_trip_usec;
 
     janitor->batch_rows = LESSER(GREATER(rows, FEWEST_ROWS), MOST_ROWS);
-    janitor->quickest_usec = LESSER(janitor->quickest_usec, busy_usec);
-    rest_until(janitor, clock_usec() + REST_PER_WORK * (busy_usec - janitor->quickest_usec));
+    rest_until(janitor, clock_usec() + GREATER(REST_PER_WORK * work_usec, busy_usec));
 }
 
 static bool make_round(struct janitor *janitor, struct error *error) {
@@ -184,12 +184,15 @@ static bool make_round(struct janitor *janitor, struct error *error) {
 
     if (!table || !retention_check(conn, database, table, error))
         return false;
+    int64_t asked_usec = clock_usec();
+    if (!pg_discard(pg_command(conn, error, "SELECT")))
+        return false;
+    janitor->round_trip_usec = clock_usec() - asked_usec;
 
     AUTO(statements_free) struct statements sql = statements_of(table, database->retention_ms);
     /* Rows can appear behind the walk, but looking there means passing every dead one. */
     struct place place = janitor->rounds++ % ROUNDS_PER_SWEEP == 0 ? beginning : janitor->reached;
     janitor->batch_rows = FEWEST_ROWS;
-    janitor->quickest_usec = SLOW_BATCH_USEC;
     for (;;) {
         int64_t began_usec = clock_usec();
         enum outcome outcome = delete_batch(janitor, conn, &sql, &place, error);

@@ -45,6 +45,28 @@ def test_two_instances_clear_old_rows_without_a_scan_and_then_hang_up(relay, mak
     assert "could not delete" not in relay.log + other.log
 
 
+def test_the_janitor_rests_after_a_batch_that_is_slow_however_small(relay, database):
+    relay.database["retention"] = "1h"
+    relay.init()
+    database.sql(HISTORY, ["old", "2 hours", 1, 40])
+    database.sql("""
+        CREATE TABLE work (batch xid8, began timestamptz, ended timestamptz);
+        CREATE FUNCTION toil() RETURNS trigger LANGUAGE plpgsql AS $$
+        DECLARE began timestamptz = clock_timestamp();
+        BEGIN
+            PERFORM pg_sleep(0.025);
+            INSERT INTO public.work VALUES (pg_current_xact_id(), began, clock_timestamp());
+            RETURN NULL;
+        END $$;
+        CREATE TRIGGER toil AFTER DELETE ON outbox FOR EACH ROW EXECUTE FUNCTION toil()""")
+    relay.start()
+    wait_for_rows(database, {})
+    batches = database.sql("SELECT min(began), max(ended) FROM work GROUP BY batch ORDER BY 1")
+    assert len(batches) >= 4
+    for (began, ended), (resumed, _) in zip(batches, batches[1:]):
+        assert resumed - ended >= ended - began
+
+
 def test_only_rows_as_the_mark_leaves_them_go_from_a_partitioned_table(relay, database):
     database.sql(f"""
         ALTER DATABASE {database.name} SET timezone = 'Pacific/Honolulu';
