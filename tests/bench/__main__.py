@@ -93,8 +93,8 @@ def run_scenario(stage: Stage, name: str, scenario: Scenario, who: str, results:
             print(f"{name}  {entry.case + '  ' if entry.case else ''}{entry.contender}: ", end="", flush=True)
             with Trial(stage, entry.workload.scaled(stage.scale)) as trial:
                 samples = list(entry.measure(trial))
-                if entry.delivers:
-                    trial.check_delivery()
+                if entry.delivers and (duplicates := trial.check_delivery()):
+                    samples[-1] |= {"duplicates": duplicates}
             series.samples += samples
             results.store(series)
             print("; ".join(f"{number(value)} {METRICS[metric]}" for metric, value in samples[-1].items()))

@@ -25,6 +25,7 @@ METRICS = {
     "commits": "application commits/s",
     "rows_per_second": "rows/s",
     "rows_left": "rows left",
+    "duplicates": "duplicates",
     "seconds": "seconds",
 }
 HIGHER_IS_BETTER = {"rate", "commits", "rows_per_second"}

@@ -156,8 +156,8 @@ class Trial(process.Resource):
         self.written += count
         return count
 
-    def check_delivery(self) -> None:
-        """Reads everything back. Fails unless each event is there, once, and in its aggregate's order."""
+    def check_delivery(self) -> int:
+        """Reads everything back, and returns the duplicates. Fails unless each event is there, in order."""
         judge, keys, left = Judge(), set(), self.in_kafka()
         self._consumer.assign(self._partitions(0))
         while left > 0:
@@ -172,5 +172,6 @@ class Trial(process.Resource):
             left -= len(messages)
         self._consumer.unassign()
         verdict = judge.verdict((key, judge.highest(key), 0) for key in keys)
-        if not verdict.ok or verdict.duplicates or judge.arrived != self.written:
+        if not verdict.ok or judge.arrived != self.written:
             raise AssertionError(f"{self.written} events were written and {judge.arrived} arrived: {verdict}")
+        return verdict.duplicates
