@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sysexits.h>
-#include <unistd.h>
 
 static const char help[] = "Usage: outboxd [-tv] [-c FILE]\n"
                            "Relay a PostgreSQL transactional outbox to Kafka.\n"

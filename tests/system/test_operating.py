@@ -198,7 +198,7 @@ def test_a_pause_spans_instances_and_restarts(relay, make_relay, database, oracl
         assert arrived == database.value("SELECT count(published_at) FROM outbox")
         other.stop()
         other.start()
-        stays(lambda: oracle.poll() == arrived, "nothing is published")
+        oracle.stays_at(arrived)
         status = relay.report("status")
         assert (status["state"], len(status["instances"])) == ("paused", 2) and status["pending"] > 0
         relay.ctl("resume")
